@@ -1,0 +1,1 @@
+//! Tidemill's queue handle, delivery rules and adapter traits.

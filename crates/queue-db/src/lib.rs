@@ -1,0 +1,1 @@
+//! Tidemill's durable queues on SQLite and PostgreSQL.

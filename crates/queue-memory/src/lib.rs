@@ -1,0 +1,1 @@
+//! Tidemill's in-process queue, with a clock that tests can move.

@@ -1,0 +1,1 @@
+//! Declared objects as tables, and pulls that fill them, for Tidemill jobs.

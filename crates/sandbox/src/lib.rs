@@ -1,0 +1,1 @@
+//! Runs the JavaScript body of a Tidemill job in QuickJS.

@@ -1,0 +1,1 @@
+//! Tidemill's leaderless cron, interval and one-off scheduler.

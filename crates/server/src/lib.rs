@@ -1,0 +1,1 @@
+//! Tidemill's HTTP API, dashboard and metrics, as an axum router.

@@ -1,0 +1,1 @@
+//! Validated job definitions, cron times and retry delays for Tidemill.

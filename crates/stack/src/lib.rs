@@ -1,0 +1,1 @@
+//! Reads Tidemill stack files and binds them to a running system.

@@ -1,0 +1,1 @@
+//! Tidemill's worker: runs typed handlers for the messages of a queue.
