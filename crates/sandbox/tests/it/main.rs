@@ -1,0 +1,3 @@
+//! Bodies, run in the real engine against real databases.
+
+mod syntax;
