@@ -1,0 +1,105 @@
+//! What a storage backend implements. Adapters store; they do not decide.
+//!
+//! Every operation is atomic, durable when it returns, and judged by the storage's own clock, to the
+//! microsecond. Arguments have been checked by [`Queue`](crate::Queue). A caller may drop any future: the
+//! operation then happens wholly or not at all. The conformance suite is the full definition.
+//!
+//! # When a message is claimable
+//!
+//! It is live, due, waits on no other message, has no lease or a lapsed one, and its queue is not paused. Then:
+//!
+//! - **Order.** Messages without a group go by priority, due time and id, and so do those within a group.
+//! - **Groups** take turns: a claim shares its room evenly among the groups that have something claimable,
+//!   starting with those that have waited longest. Grouped and ungrouped messages never starve each other.
+//! - **Concurrency limits** count every lease, lapsed ones too. Taking over a lapsed lease needs no free slot and
+//!   is not counted against a rate, so a crash leaks nothing and a late renewal exceeds nothing.
+//! - **With a group concurrency of 1** only the group's first message in line may run, whatever its priority. If
+//!   it is not due, the group waits. The line is in publish order; a replayed message joins its end; a message
+//!   that waits on another is not in line until it is released.
+//! - **Rates** count claims in a sliding window: one at `t` counts while `now < t + per`.
+//!
+//! # When a message ends
+//!
+//! In the same transaction:
+//!
+//! - its debounce follower is released, however it ended;
+//! - if it completed, each child waits on one message fewer;
+//! - if it was cancelled or deleted, its live descendants are cancelled. A dead parent goes on holding them.
+
+mod admin;
+mod messages;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use admin::{Action, Admin, Registry, Sweep, Swept};
+pub use async_trait::async_trait;
+pub use messages::{Change, Due, NewMessage, Settlement};
+
+pub use crate::delivery::clean_error;
+pub use crate::options::check_name;
+use crate::{Claim, Claimed, Json, Lease, LeaseState, Published, Result, Verdict, Wakeups};
+
+/// The hot path: batch-sized, atomic operations on messages.
+#[async_trait]
+pub trait Adapter: Admin + Registry + Send + Sync + 'static {
+    /// A short name for logs, such as `postgres`.
+    fn name(&self) -> &'static str;
+
+    /// Stores all of `messages` or none, as if one after the other, and answers in their order.
+    ///
+    /// An idempotency key makes a duplicate if the message that last took it, in that queue, is live, or still
+    /// exists and was created within `window`. A duplicate stores nothing.
+    ///
+    /// A debounce key replaces the newest live message of that queue and key if that one has no lease: it keeps its
+    /// id, creation time, place in line and whatever it waits on, takes everything else from the new message,
+    /// and starts its counters, errors and progress afresh. If that one has a lease, the new message follows it.
+    ///
+    /// # Errors
+    /// [`NotFound`](crate::Error::NotFound) for an unknown parent and [`InvalidState`](crate::Error::InvalidState)
+    /// for a cancelled one. [`Busy`](crate::Error::Busy), promptly, if another transaction holds a key or parent.
+    async fn publish(&self, messages: &[NewMessage], window: Duration) -> Result<Vec<Published>>;
+
+    /// Leases claimable messages under `token`, filling the claim from each queue in turn, in claim order.
+    ///
+    /// Taking over a lapsed lease (one whose end is not after now) adds 1 to the message's lapses and records an
+    /// [`Incident::LAPSED`](crate::Incident::LAPSED). A claim that had to wait long for a lock takes no lease that
+    /// lapsed meanwhile, because its holder was kept waiting too.
+    async fn claim(&self, claim: &Claim<'_>, token: i64) -> Result<Claimed>;
+
+    /// Extends each lease that is still held, lapsed or not, to `duration` from now. Answers in order.
+    async fn renew(&self, leases: &[Lease], duration: Duration) -> Result<Vec<LeaseState>>;
+
+    /// Applies each change whose lease is still held, lapsed or not. Answers in order; ids are distinct.
+    ///
+    /// A message whose cancellation was asked for ends as `cancelled` instead, with no attempt used. The adapter
+    /// rings [`Topic::Work`](crate::Topic::Work) if it put a message back or freed the way for another.
+    async fn settle(&self, settlements: &[Settlement]) -> Result<Vec<Verdict>>;
+
+    /// Stores `progress` if the lease is held, and says whether it was. New progress resets the lapses to 0.
+    async fn save_progress(&self, lease: Lease, progress: &Json) -> Result<bool>;
+
+    /// The bells of this storage, shared with its [`dedicated`](Self::dedicated) copies.
+    fn wakeups(&self) -> &Wakeups;
+
+    /// Rings the bells for changes made by other processes, until dropped. It mends its own connection.
+    async fn listen(&self) {
+        std::future::pending().await
+    }
+
+    /// The same storage through connections that no other handle uses, opened on first use.
+    /// `None` if this adapter's operations never depend on the caller's runtime or pool.
+    fn dedicated(&self) -> Option<Arc<dyn Adapter>> {
+        None
+    }
+}
+
+/// The operations that can join a transaction of the caller's. They wait for locks as any statement would.
+#[async_trait]
+pub trait Transaction: Send {
+    /// As [`Adapter::publish`].
+    async fn publish(&mut self, messages: &[NewMessage], window: Duration) -> Result<Vec<Published>>;
+
+    /// As [`Adapter::settle`], except that a repeat is [`Verdict::Lost`]: the writes beside it must not commit twice.
+    async fn settle(&mut self, settlement: &Settlement) -> Result<Verdict>;
+}

@@ -1,0 +1,298 @@
+//! The operator's side: looking at messages, and replaying, cancelling or deleting them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::adapter::{Action, check_name};
+use crate::{Error, Limits, MessageId, Queue, Record, Result, Status, Topic, millis};
+
+/// Bulk changes go in steps of this many, so that none holds locks for long.
+const STEP: u32 = 1000;
+const SLOWEST_RESULT_POLL: Duration = Duration::from_millis(200);
+
+/// Selects messages. Every part that is set must hold.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Filter {
+    /// In this queue.
+    pub queue: Option<String>,
+    /// In one of these statuses; any, if empty.
+    pub statuses: Vec<Status>,
+    /// In this group.
+    pub group: Option<String>,
+    /// Of this organization.
+    pub organization: Option<String>,
+    /// With exactly this last error.
+    pub error: Option<String>,
+    /// With this text, literally and in this case, in the payload, last error or idempotency key.
+    pub text: Option<String>,
+    /// With a lower id than this. Pass the last id of a page to get the next.
+    pub before: Option<MessageId>,
+    /// With a higher id than this.
+    pub after: Option<MessageId>,
+    /// The size of the page. 100.
+    pub limit: u32,
+    /// How many matches to pass over first.
+    pub offset: u32,
+}
+
+impl Default for Filter {
+    fn default() -> Self {
+        Self {
+            queue: None,
+            statuses: Vec::new(),
+            group: None,
+            organization: None,
+            error: None,
+            text: None,
+            before: None,
+            after: None,
+            limit: 100,
+            offset: 0,
+        }
+    }
+}
+
+impl Filter {
+    /// Every message of one queue.
+    pub fn queue(name: impl Into<String>) -> Self {
+        Self { queue: Some(name.into()), ..Self::default() }
+    }
+
+    /// Narrows the filter to one group.
+    #[must_use]
+    pub fn group(self, name: impl Into<String>) -> Self {
+        Self { group: Some(name.into()), ..self }
+    }
+
+    /// Whether messages of this status can match.
+    pub fn admits(&self, status: Status) -> bool {
+        self.statuses.is_empty() || self.statuses.contains(&status)
+    }
+
+    fn check(&self) -> Result<()> {
+        let texts = [&self.queue, &self.group, &self.organization, &self.error, &self.text];
+        if texts.into_iter().flatten().any(|text| text.contains('\0')) {
+            return Err(Error::invalid("filter", "it contains a NUL character"));
+        }
+        Ok(())
+    }
+}
+
+/// The state of one queue.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct QueueStats {
+    /// Its name.
+    pub queue: String,
+    /// Waiting messages, delayed and blocked ones included.
+    pub pending: u64,
+    /// Leased messages.
+    pub running: u64,
+    /// Completed messages that are still kept.
+    pub completed: u64,
+    /// Dead letters that retrying could not help.
+    pub failed: u64,
+    /// Dead letters that ran out of attempts, lapses or time.
+    pub dlq: u64,
+    /// Cancelled messages that are still kept.
+    pub cancelled: u64,
+    /// Pending messages that wait on nothing but their time.
+    pub delayed: u64,
+    /// Pending messages that wait on another message.
+    pub blocked: u64,
+    /// The longest that a pending message, neither delayed nor blocked, has been due.
+    #[serde(rename = "oldestWaitMs", with = "millis::optional")]
+    #[schemars(with = "Option<u64>")]
+    pub oldest_wait: Option<Duration>,
+    /// Messages ever completed. It never falls, so differences give a rate.
+    pub completed_total: u64,
+    /// Failures ever recorded, retried or final. It never falls.
+    pub failures_total: u64,
+    /// Whether claims are paused.
+    pub paused: bool,
+    /// Its limits.
+    pub limits: Limits,
+}
+
+/// Dead letters of one queue that share their last error.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ErrorGroup {
+    /// The queue.
+    pub queue: String,
+    /// The error.
+    pub error: String,
+    /// How many.
+    pub count: u64,
+    /// The one with the highest id.
+    pub newest: MessageId,
+}
+
+/// A message's neighbours in its graph.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Links {
+    /// The messages that it runs after.
+    pub parents: Vec<MessageId>,
+    /// The messages that run after it.
+    pub children: Vec<MessageId>,
+}
+
+impl Queue {
+    /// One message, with the error of each failed attempt.
+    pub async fn get(&self, id: MessageId) -> Result<Option<Record>> {
+        Ok(self.adapter().get(&[id]).await?.pop())
+    }
+
+    /// A page of the messages that match, newest first.
+    pub async fn list(&self, filter: &Filter) -> Result<Vec<Record>> {
+        filter.check()?;
+        let ids = self.adapter().find(filter, false).await?;
+        let records = self.adapter().get(&ids).await?;
+        // A message may have moved on between the two reads.
+        Ok(records.into_iter().rev().filter(|record| filter.admits(record.status)).collect())
+    }
+
+    /// A page of the dead letters of `queue`, or of all queues, newest first.
+    pub async fn list_failed(&self, queue: Option<&str>, limit: u32, offset: u32) -> Result<Vec<Record>> {
+        let (queue, statuses) = (queue.map(str::to_owned), vec![Status::Failed, Status::Dlq]);
+        self.list(&Filter { queue, statuses, limit, offset, ..Filter::default() }).await
+    }
+
+    /// Dead letters grouped by their last error, the largest group first.
+    pub async fn error_groups(&self, queue: Option<&str>, limit: u32) -> Result<Vec<ErrorGroup>> {
+        queue.map_or(Ok(()), |queue| check_name("queue name", queue))?;
+        self.adapter().error_groups(queue, limit).await
+    }
+
+    /// The ids of a message's parents and children.
+    pub async fn links(&self, id: MessageId) -> Result<Links> {
+        self.adapter().links(id).await
+    }
+
+    /// The messages that `id` runs after, with their results, in publish order.
+    pub async fn parents(&self, id: MessageId) -> Result<Vec<Record>> {
+        self.adapter().get(&self.links(id).await?.parents).await
+    }
+
+    /// Waits until the message has ended, in whatever status, and returns it with its result or error.
+    pub async fn wait(&self, id: MessageId) -> Result<Record> {
+        let mut pause = Duration::from_millis(1);
+        loop {
+            match self.get(id).await {
+                Ok(None) => return Err(Error::NotFound(id)),
+                Ok(Some(record)) if !record.status.is_live() => return Ok(record),
+                Err(error) if !error.is_transient() => return Err(error),
+                _ => tokio::time::sleep(pause).await,
+            }
+            pause = (pause + pause / 2).min(SLOWEST_RESULT_POLL);
+        }
+    }
+
+    /// Counts, oldest wait and settings of every queue, by name.
+    pub async fn stats(&self) -> Result<Vec<QueueStats>> {
+        let counts = self.adapter().count(None).await?;
+        let mut by_name: BTreeMap<_, _> = counts.into_iter().map(|it| (it.queue.clone(), it)).collect();
+        for (queue, settings) in self.adapter().settings().await? {
+            let stats = by_name.entry(queue.clone()).or_insert(QueueStats { queue, ..Default::default() });
+            (stats.paused, stats.limits) = (settings.paused, settings.limits);
+        }
+        Ok(by_name.into_values().collect())
+    }
+
+    /// How many messages of `queue` are pending, delayed ones included.
+    pub async fn queue_size(&self, queue: &str) -> Result<u64> {
+        check_name("queue name", queue)?;
+        Ok(self.adapter().count(Some(queue)).await?.first().map_or(0, |stats| stats.pending))
+    }
+
+    /// Deletes the pending messages of `queue`, and returns how many. Their children are cancelled.
+    pub async fn purge(&self, queue: &str) -> Result<u64> {
+        self.apply_to_all(Action::DeletePending, Filter::queue(queue)).await
+    }
+
+    /// Makes a dead letter pending and due now, with its counters reset.
+    ///
+    /// # Errors
+    /// [`Error::NotFound`], or [`Error::InvalidState`] if it is not a dead letter.
+    pub async fn replay(&self, id: MessageId) -> Result<()> {
+        self.apply_to_one(Action::Replay, id, "replay").await
+    }
+
+    /// Replays every dead letter that matches, oldest first, and returns how many. Paging is ignored.
+    pub async fn replay_all(&self, filter: Filter) -> Result<u64> {
+        self.apply_to_all(Action::Replay, filter).await
+    }
+
+    /// Deletes a dead letter and cancels its children. An unknown id is not an error.
+    ///
+    /// # Errors
+    /// [`Error::InvalidState`] if it is not a dead letter.
+    pub async fn purge_failed(&self, id: MessageId) -> Result<()> {
+        match self.apply_to_one(Action::DeleteDead, id, "purge").await {
+            Err(Error::NotFound(_)) => Ok(()),
+            result => result,
+        }
+    }
+
+    /// Deletes every dead letter that matches, and returns how many. Paging is ignored.
+    pub async fn purge_all_failed(&self, filter: Filter) -> Result<u64> {
+        self.apply_to_all(Action::DeleteDead, filter).await
+    }
+
+    /// Cancels a message and its descendants. A running one keeps its slot until its handler has stopped.
+    ///
+    /// # Errors
+    /// [`Error::NotFound`], or [`Error::InvalidState`] if it has ended.
+    pub async fn cancel(&self, id: MessageId) -> Result<()> {
+        self.apply_to_one(Action::Cancel, id, "cancel").await
+    }
+
+    /// Cancels every live message that matches, and returns how many. Paging is ignored.
+    pub async fn cancel_all(&self, filter: Filter) -> Result<u64> {
+        self.apply_to_all(Action::Cancel, filter).await
+    }
+
+    async fn apply_to_one(&self, action: Action, id: MessageId, verb: &'static str) -> Result<()> {
+        if self.apply(action, &[id]).await? > 0 {
+            return Ok(());
+        }
+        let record = self.get(id).await?.ok_or(Error::NotFound(id))?;
+        Err(Error::InvalidState { id, status: record.status, action: verb })
+    }
+
+    async fn apply_to_all(&self, action: Action, filter: Filter) -> Result<u64> {
+        filter.check()?;
+        let fits = |status: Status| match action {
+            Action::Replay | Action::DeleteDead => status.is_dead(),
+            Action::Cancel => status.is_live(),
+            Action::DeletePending => status == Status::Pending,
+        };
+        let statuses: Vec<_> = Status::ALL.into_iter().filter(|&it| fits(it) && filter.admits(it)).collect();
+        if statuses.is_empty() {
+            return Ok(0);
+        }
+        let mut filter = Filter { statuses, limit: 1, offset: 0, ..filter };
+        // What is published from here on is not part of the request.
+        let Some(newest) = self.adapter().find(&filter, false).await?.pop() else { return Ok(0) };
+        (filter.before, filter.limit) = (Some(MessageId::from_raw(newest.raw() + 1)), STEP);
+
+        let mut changed = 0;
+        loop {
+            let ids = self.adapter().find(&filter, true).await?;
+            let Some(&last) = ids.last() else { return Ok(changed) };
+            changed += self.apply(action, &ids).await?;
+            filter.after = Some(last);
+        }
+    }
+
+    async fn apply(&self, action: Action, ids: &[MessageId]) -> Result<u64> {
+        let changed = self.adapter().apply(action, ids).await?;
+        self.wakeups().ring(Topic::Work);
+        if action == Action::Cancel {
+            self.wakeups().ring(Topic::Leases);
+        }
+        Ok(changed.len() as u64)
+    }
+}

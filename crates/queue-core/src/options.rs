@@ -1,0 +1,125 @@
+//! Settings of one `Queue` handle, and the bounds on what callers pass to it.
+
+use std::time::Duration;
+
+use crate::{Backoff, Error, Json, Result};
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// Far above real use, and far below what the databases' timestamps can hold.
+pub(crate) const LONGEST_DURATION: Duration = DAY.saturating_mul(100 * 366);
+const LONGEST_NAME: usize = 255;
+const MOST_ATTEMPTS: u32 = 1_000_000;
+
+pub(crate) const DEFAULT_BACKOFF: Backoff =
+    match Backoff::new(Duration::from_secs(1), 2.0, Duration::from_secs(60 * 60), true) {
+        Ok(backoff) => backoff,
+        Err(_) => panic!("the default backoff is valid"),
+    };
+
+/// Settings of a [`Queue`](crate::Queue). The defaults suit production.
+#[derive(Debug, Clone)]
+pub struct QueueOptions {
+    /// How often an idle worker looks for work that no wake-up announced. 1 s.
+    pub poll_interval: Duration,
+    /// How long a claim holds without a heartbeat. 30 s.
+    pub lease: Duration,
+    /// How long after its publish an ended message still makes its key a duplicate. 24 h.
+    pub idempotency_window: Duration,
+    /// How long after their publish completed and cancelled messages are deleted. 7 days.
+    pub retention: Duration,
+    /// Attempts for a message that names no number. 3.
+    pub default_max_attempts: u32,
+    /// Retry delays for a message that names none: from 1 s, doubling, jittered, at most 1 h.
+    pub default_backoff: Backoff,
+    /// Lapsed leases, without new progress, after which a message goes to `dlq`. 3.
+    pub max_lapses: u32,
+    /// A cap on one claim. Unset, workers size their claims themselves.
+    pub batch_size: Option<usize>,
+    /// The limit on a payload, and on metadata, a result or progress. 1 MiB.
+    pub max_payload_bytes: usize,
+    /// Gives the caller's W3C `traceparent`, for publishes that do not name one.
+    pub current_traceparent: Option<fn() -> Option<String>>,
+}
+
+impl Default for QueueOptions {
+    fn default() -> Self {
+        Self {
+            poll_interval: Duration::from_secs(1),
+            lease: Duration::from_secs(30),
+            idempotency_window: DAY,
+            retention: 7 * DAY,
+            default_max_attempts: 3,
+            default_backoff: DEFAULT_BACKOFF,
+            max_lapses: 3,
+            batch_size: None,
+            max_payload_bytes: 1 << 20,
+            current_traceparent: None,
+        }
+    }
+}
+
+impl QueueOptions {
+    pub(crate) fn check(&self) -> Result<()> {
+        check_positive("poll interval", self.poll_interval)?;
+        check_positive("lease", self.lease)?;
+        check_duration("idempotency window", self.idempotency_window)?;
+        check_positive("retention", self.retention)?;
+        check_attempts("default number of attempts", self.default_max_attempts)?;
+        check_attempts("number of lapses", self.max_lapses)?;
+        if self.batch_size == Some(0) {
+            return Err(Error::invalid("batch size", "it must be at least 1"));
+        }
+        if self.idempotency_window > self.retention {
+            let reason = format!(
+                "{:?} is longer than the retention of {:?}, so duplicates would be accepted once the first \
+                 message is deleted; raise the retention or lower the window",
+                self.idempotency_window, self.retention
+            );
+            return Err(Error::invalid("idempotency window", reason));
+        }
+        Ok(())
+    }
+
+    /// Refuses a value over [`max_payload_bytes`](Self::max_payload_bytes); `what` names it in the error.
+    pub fn check_size(&self, what: &'static str, value: &Json) -> Result<()> {
+        let (size, limit) = (value.as_str().len(), self.max_payload_bytes);
+        if size > limit { Err(Error::TooLarge { what, size, limit }) } else { Ok(()) }
+    }
+}
+
+/// Refuses a queue name or key that is empty, over 255 characters or holds a NUL, which PostgreSQL cannot store.
+pub fn check_name(what: &'static str, name: &str) -> Result<()> {
+    if name.is_empty() {
+        Err(Error::invalid(what, "it is empty"))
+    } else if name.len() > LONGEST_NAME && name.chars().count() > LONGEST_NAME {
+        Err(Error::invalid(what, format!("it is longer than {LONGEST_NAME} characters")))
+    } else if name.contains('\0') {
+        Err(Error::invalid(what, "it contains a NUL character"))
+    } else {
+        Ok(())
+    }
+}
+
+pub(crate) fn check_duration(what: &'static str, duration: Duration) -> Result<()> {
+    if duration > LONGEST_DURATION {
+        Err(Error::invalid(what, "it is longer than 100 years"))
+    } else {
+        Ok(())
+    }
+}
+
+pub(crate) fn check_positive(what: &'static str, duration: Duration) -> Result<()> {
+    if duration < Duration::from_millis(1) {
+        return Err(Error::invalid(what, "it must be at least 1 ms"));
+    }
+    check_duration(what, duration)
+}
+
+pub(crate) fn check_attempts(what: &'static str, count: u32) -> Result<()> {
+    if (1..=MOST_ATTEMPTS).contains(&count) {
+        Ok(())
+    } else {
+        Err(Error::invalid(what, format!("{count} is not between 1 and {MOST_ATTEMPTS}")))
+    }
+}

@@ -1,0 +1,127 @@
+//! The producer's side: from a payload to a durable message.
+
+mod batch;
+mod message;
+mod payload;
+mod prepare;
+mod shared_commits;
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use self::message::option_setters;
+pub use self::message::{BackoffOptions, Message, Parent, PublishOptions};
+pub use self::payload::{Payload, Retry};
+pub(crate) use self::shared_commits::SharedCommits;
+use crate::adapter::{NewMessage, Transaction};
+use crate::{Error, Json, MessageId, Queue, Result, Topic};
+
+/// How long a publish keeps trying while another transaction holds its key, its parent or the database.
+const BUSY_PATIENCE: Duration = Duration::from_secs(60);
+const SLOWEST_BUSY_RETRY: Duration = Duration::from_millis(250);
+
+/// The receipt for a publish.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Published {
+    /// The message: the new one, the one that it duplicates, or the one that it replaced.
+    pub id: MessageId,
+    /// Its idempotency key was taken, so nothing was stored.
+    pub duplicate: bool,
+}
+
+pub(crate) enum Target<'a> {
+    SharedCommit,
+    Transaction(&'a mut dyn Transaction),
+}
+
+/// A publish in the making. Set options on it, then await it; it resolves once the message is durable.
+#[must_use = "nothing is published until this is awaited"]
+pub struct Publish<'a> {
+    queue: &'a Queue,
+    target: Target<'a>,
+    message: Message,
+}
+
+impl<'a> Publish<'a> {
+    pub(crate) fn new(queue: &'a Queue, target: Target<'a>, message: Message) -> Self {
+        Self { queue, target, message }
+    }
+
+    fn options_mut(&mut self) -> &mut PublishOptions {
+        self.message.options_mut()
+    }
+
+    option_setters!();
+}
+
+impl<'a> IntoFuture for Publish<'a> {
+    type Output = Result<Published>;
+    type IntoFuture = BoxFuture<'a, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let Self { queue, target, message } = self;
+        let prepared = queue.prepare_one(message);
+        Box::pin(async move {
+            match target {
+                Target::SharedCommit => queue.store_sharing_a_commit(prepared?).await,
+                Target::Transaction(transaction) => only(queue.store_in(transaction, &[prepared?]).await?),
+            }
+        })
+    }
+}
+
+impl Queue {
+    /// Publishes a typed [`Payload`] or a [`Message`]. Concurrent publishes share a commit.
+    pub fn publish(&self, message: impl Into<Message>) -> Publish<'_> {
+        Publish::new(self, Target::SharedCommit, message.into())
+    }
+
+    /// Publishes any serialisable `data` to `queue`.
+    pub fn publish_to<T: Serialize + ?Sized>(&self, queue: &str, data: &T) -> Publish<'_> {
+        self.publish(Message::new(queue, data))
+    }
+
+    /// Publishes all of `messages` or none, and answers in their order.
+    /// With [`Parent::InBatch`] they can form a graph.
+    pub async fn publish_all(
+        &self,
+        messages: impl IntoIterator<Item = impl Into<Message>>,
+    ) -> Result<Vec<Published>> {
+        let batch = self.prepare_batch(messages)?;
+        if batch.messages.is_empty() {
+            return Ok(Vec::new());
+        }
+        let published = self.store_patiently(&batch.messages).await?;
+        Ok(batch.in_callers_order(published))
+    }
+
+    /// Waits for locks by trying again, since waiting inside the database would tie up a connection.
+    async fn store_patiently(&self, messages: &[NewMessage]) -> Result<Vec<Published>> {
+        let (started, mut pause) = (Instant::now(), Duration::from_millis(2));
+        loop {
+            match self.store(messages).await {
+                Err(Error::Busy(_)) if started.elapsed() < BUSY_PATIENCE => tokio::time::sleep(pause).await,
+                result => return result,
+            }
+            pause = (pause * 2).min(SLOWEST_BUSY_RETRY);
+        }
+    }
+
+    async fn store(&self, messages: &[NewMessage]) -> Result<Vec<Published>> {
+        if messages.iter().any(|message| message.idempotency_key.is_some()) {
+            self.register_floor().await?;
+        }
+        let published = self.adapter().publish(messages, self.options().idempotency_window).await?;
+        self.wakeups().ring(Topic::Work);
+        Ok(published)
+    }
+}
+
+fn only(mut published: Vec<Published>) -> Result<Published> {
+    published.pop().ok_or_else(|| Error::invalid("adapter", "it answered a publish without an id"))
+}

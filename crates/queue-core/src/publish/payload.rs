@@ -1,0 +1,59 @@
+//! Typed messages.
+
+use std::time::Duration;
+
+use crate::BackoffOptions;
+
+/// A type that is the payload of one queue.
+pub trait Payload {
+    /// The queue's name. It is stored, so it outlives a renaming of the type.
+    const QUEUE: &'static str;
+    /// How failures are retried, unless a publish says otherwise.
+    const RETRY: Retry = Retry::DEFAULT;
+    /// The limit on one attempt, unless a publish says otherwise.
+    const TIMEOUT: Option<Duration> = None;
+}
+
+/// How often and how soon a message is retried. What is left unsaid follows the queue's defaults.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[must_use]
+pub struct Retry {
+    pub(super) attempts: Option<u32>,
+    pub(super) backoff: BackoffOptions,
+}
+
+impl Retry {
+    /// The queue's defaults.
+    pub const DEFAULT: Self = Self { attempts: None, backoff: BackoffOptions::UNSET };
+    /// One attempt.
+    pub const NEVER: Self = Self::times(0);
+
+    /// Up to `retries` attempts after the first.
+    pub const fn times(retries: u32) -> Self {
+        Self { attempts: Some(retries.saturating_add(1)), ..Self::DEFAULT }
+    }
+
+    /// The wait before the first retry.
+    pub const fn backoff(mut self, first_wait: Duration) -> Self {
+        self.backoff.base = Some(first_wait);
+        self
+    }
+
+    /// The factor, at least 1, by which each wait exceeds the one before.
+    pub const fn multiplier(mut self, factor: f64) -> Self {
+        self.backoff.multiplier = Some(factor);
+        self
+    }
+
+    /// The longest wait.
+    pub const fn max_delay(mut self, longest_wait: Duration) -> Self {
+        self.backoff.max = Some(longest_wait);
+        self
+    }
+
+    /// Whether each wait is scaled by a random factor between 0.5 and 1.
+    pub const fn jitter(mut self, jitter: bool) -> Self {
+        self.backoff.jitter = Some(jitter);
+        self
+    }
+}

@@ -1,0 +1,106 @@
+//! Checks a message and fills in its defaults, so that adapters have nothing to decide.
+
+use std::time::Duration;
+
+use chrono::{Datelike, SubsecRound};
+
+use super::{BackoffOptions, Message, Parent, PublishOptions};
+use crate::adapter::{Due, NewMessage};
+use crate::options::{check_attempts, check_duration, check_name, check_positive};
+use crate::{Backoff, Error, Queue, Result};
+
+const DEFAULT_PRIORITY: i32 = 100;
+
+impl Queue {
+    /// Checks a message that stands alone, and gives it the form that an adapter stores.
+    pub fn prepare_one(&self, message: Message) -> Result<NewMessage> {
+        let message = self.prepare(message)?;
+        if message.after.iter().any(|parent| matches!(parent, Parent::InBatch(_))) {
+            return Err(Error::invalid("parent", "only a bulk publish can name a parent by its position"));
+        }
+        Ok(message)
+    }
+
+    pub(super) fn prepare(&self, Message { queue, data, options }: Message) -> Result<NewMessage> {
+        let (data, defaults) = (data?, self.options());
+        check_name("queue name", &queue)?;
+        defaults.check_size("payload", &data)?;
+        check_bounds(&options)?;
+        check_agreement(&options)?;
+        if let Some(metadata) = &options.metadata {
+            defaults.check_size("metadata", metadata)?;
+            if !metadata.as_str().starts_with('{') {
+                return Err(Error::invalid("metadata", "it must be a JSON object"));
+            }
+        }
+        Ok(NewMessage {
+            queue,
+            data,
+            priority: options.priority.unwrap_or(DEFAULT_PRIORITY),
+            max_attempts: options.attempts.unwrap_or(defaults.default_max_attempts),
+            due: match options.scheduled_for {
+                Some(instant) => Due::At(instant.trunc_subsecs(6)),
+                None => Due::In(options.delay.unwrap_or_default()),
+            },
+            expires_after: options.expires_after,
+            backoff: fill_backoff(options.backoff, defaults.default_backoff)?,
+            timeout: options.timeout.map(|timeout| Duration::from_millis(timeout.as_millis() as u64)),
+            idempotency_key: options.idempotency_key,
+            debounce_key: options.debounce_key,
+            group: options.group,
+            organization: options.organization,
+            metadata: options.metadata,
+            traceparent: options.traceparent.or_else(|| {
+                defaults.current_traceparent?().filter(|it| check_name("traceparent", it).is_ok())
+            }),
+            after: options.after,
+        })
+    }
+}
+
+fn check_bounds(options: &PublishOptions) -> Result<()> {
+    for (what, name) in [
+        ("idempotency key", &options.idempotency_key),
+        ("debounce key", &options.debounce_key),
+        ("group", &options.group),
+        ("organization", &options.organization),
+        ("traceparent", &options.traceparent),
+    ] {
+        name.as_deref().map_or(Ok(()), |name| check_name(what, name))?;
+    }
+    options.attempts.map_or(Ok(()), |attempts| check_attempts("number of attempts", attempts))?;
+    options.delay.map_or(Ok(()), |delay| check_duration("delay", delay))?;
+    options.timeout.map_or(Ok(()), |timeout| check_positive("timeout", timeout))?;
+    options.expires_after.map_or(Ok(()), |expiry| check_positive("expiry", expiry))?;
+    if options.scheduled_for.is_some_and(|instant| !(1..=9999).contains(&instant.year())) {
+        return Err(Error::invalid("due time", "its year is not between 1 and 9999"));
+    }
+    Ok(())
+}
+
+fn check_agreement(options: &PublishOptions) -> Result<()> {
+    let delay = options.delay.filter(|_| options.scheduled_for.is_none());
+    let contradiction = if options.debounce_key.is_some() && options.idempotency_key.is_some() {
+        "a debounce key keeps the newest payload and an idempotency key the first; choose one"
+    } else if options.debounce_key.is_some() && !options.after.is_empty() {
+        "a debounced message may be replaced, so it cannot wait for parents"
+    } else if delay.zip(options.expires_after).is_some_and(|(delay, expiry)| delay >= expiry) {
+        "the message would expire before its delay is over"
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid("options", contradiction))
+}
+
+fn fill_backoff(given: BackoffOptions, default: Backoff) -> Result<Option<Backoff>> {
+    if given == BackoffOptions::UNSET && default == crate::options::DEFAULT_BACKOFF {
+        return Ok(None);
+    }
+    let backoff = Backoff::new(
+        given.base.unwrap_or(default.base()),
+        given.multiplier.unwrap_or(default.multiplier()),
+        given.max.unwrap_or(default.max()),
+        given.jitter.unwrap_or(default.jitter()),
+    );
+    backoff.map(Some).map_err(|error| Error::invalid("backoff", error))
+}

@@ -1,0 +1,68 @@
+//! The handle that programs hold. Its operations live beside their types, in the other modules.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::adapter::Adapter;
+use crate::publish::SharedCommits;
+use crate::retention::FloorRenewal;
+use crate::{QueueOptions, Result, Wakeups};
+
+/// A queue on any adapter. Clones are cheap and share their connections and commits.
+#[derive(Clone)]
+pub struct Queue(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    adapter: Arc<dyn Adapter>,
+    options: QueueOptions,
+    pub(crate) commits: SharedCommits,
+    pub(crate) floor: FloorRenewal,
+}
+
+impl Queue {
+    /// A queue on `adapter`, with default options.
+    pub fn new(adapter: Arc<dyn Adapter>) -> Self {
+        Self::assemble(adapter, QueueOptions::default())
+    }
+
+    /// Another handle on the same storage, with other options.
+    ///
+    /// # Errors
+    /// An option is out of bounds, or the idempotency window is longer than the retention.
+    pub fn with_options(&self, options: QueueOptions) -> Result<Self> {
+        options.check()?;
+        Ok(Self::assemble(self.0.adapter.clone(), options))
+    }
+
+    /// A handle with connections of its own, for a thread that must reach the database
+    /// however busy the application's runtime and pool are.
+    pub fn dedicated(&self) -> Self {
+        let adapter = self.0.adapter.dedicated().unwrap_or_else(|| self.0.adapter.clone());
+        Self::assemble(adapter, self.0.options.clone())
+    }
+
+    fn assemble(adapter: Arc<dyn Adapter>, options: QueueOptions) -> Self {
+        Self(Arc::new(Shared { adapter, options, commits: Default::default(), floor: Default::default() }))
+    }
+
+    /// The options in force.
+    pub fn options(&self) -> &QueueOptions {
+        &self.0.options
+    }
+
+    /// The storage beneath. It applies none of this handle's checks.
+    pub fn adapter(&self) -> &dyn Adapter {
+        &*self.0.adapter
+    }
+
+    /// The bells that ring when something changes here or, while [`Adapter::listen`] runs, elsewhere.
+    pub fn wakeups(&self) -> &Wakeups {
+        self.0.adapter.wakeups()
+    }
+}
+
+impl fmt::Debug for Queue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Queue").field("adapter", &self.0.adapter.name()).finish_non_exhaustive()
+    }
+}
