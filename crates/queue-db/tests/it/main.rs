@@ -1,0 +1,1 @@
+//! The database queues, tested on real files and servers.
