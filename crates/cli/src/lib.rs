@@ -1,1 +1,77 @@
-//! The tidemill command.
+#![doc = include_str!("../README.md")]
+
+mod commands;
+mod logging;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::commands::Command;
+use crate::logging::LogFormat;
+
+/// Background jobs on the database you already have.
+#[derive(Parser)]
+#[command(name = "tidemill", version, propagate_version = false)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: Global,
+}
+
+/// The options that every command takes.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options", about = None, long_about = None)]
+struct Global {
+    /// The database: postgres://…, sqlite:PATH or memory
+    #[arg(long, global = true, value_name = "URL", default_value = "sqlite:tidemill.db")]
+    #[arg(env = "TIDEMILL_DB", hide_env_values = true)]
+    db: String,
+    /// Refuse to run, rather than migrate, if the database is not up to date
+    #[arg(long, global = true)]
+    no_migrate: bool,
+    /// Print results as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// The form of the log on standard error; TIDEMILL_LOG sets its level
+    #[arg(long, global = true, value_name = "FORMAT", env = "TIDEMILL_LOG_FORMAT", default_value = "text")]
+    log_format: LogFormat,
+}
+
+/// Ends a command with exit code 1 when it has already said why.
+#[derive(Debug, thiserror::Error)]
+#[error("the command failed")]
+struct Reported;
+
+/// Runs the command that this process was started with. The code is 0 when done, 1 when refused or failed, and 2
+/// after wrong usage.
+pub fn main() -> ExitCode {
+    match Cli::try_parse() {
+        Ok(cli) => execute(cli).map_or_else(|error| report(&error), |()| ExitCode::SUCCESS),
+        Err(usage) => usage.exit(),
+    }
+}
+
+fn execute(Cli { command, global }: Cli) -> anyhow::Result<()> {
+    logging::start(global.log_format)?;
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(command.run(&global));
+    // An abandoned handler may never end, so the process does not wait for what is left.
+    runtime.shutdown_background();
+    result
+}
+
+fn report(error: &anyhow::Error) -> ExitCode {
+    if !error.is::<Reported>() {
+        let mut text = error.to_string();
+        for cause in error.chain().skip(1).map(ToString::to_string) {
+            if !text.contains(&cause) {
+                text = format!("{text}: {cause}");
+            }
+        }
+        output::note(format_args!("error: {text}"));
+    }
+    ExitCode::FAILURE
+}

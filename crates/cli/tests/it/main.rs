@@ -1,0 +1,4 @@
+//! The `tidemill` binary, run as users run it.
+
+mod support;
+mod usage;
