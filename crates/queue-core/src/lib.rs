@@ -3,6 +3,8 @@
 pub mod adapter;
 mod admin;
 mod clock;
+#[cfg(feature = "conformance")]
+pub mod conformance;
 mod delivery;
 mod error;
 mod json;

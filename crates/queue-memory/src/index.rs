@@ -1,0 +1,200 @@
+//! One queue's messages, sorted by what they wait for, so that a claim never meets one that cannot run.
+
+use std::collections::{BTreeSet, HashMap};
+
+use tidemill_queue_core::{Limits, MessageId, QueueSettings, QueueStats, Status};
+
+use crate::entry::{Entry, Rank};
+use crate::lanes::{Lanes, lane_name};
+use crate::time::{Time, between};
+use crate::window::Window;
+
+/// A live message is in one place: counted as `blocked`, in `delayed`, due in its lane, in `leased` or in `lapsed`.
+#[derive(Default)]
+pub(crate) struct QueueIndex {
+    /// `None` until the queue is configured.
+    settings: Option<QueueSettings>,
+    blocked: u64,
+    delayed: BTreeSet<(Time, MessageId)>,
+    lanes: Lanes,
+    leased: BTreeSet<(Time, MessageId)>,
+    lapsed: BTreeSet<Rank>,
+    claims: Window<()>,
+    /// Pending messages by their expiry.
+    expiring: BTreeSet<(Time, MessageId)>,
+    /// Live messages by their debounce key.
+    debounced: BTreeSet<(String, MessageId)>,
+    /// The message that last took each idempotency key.
+    pub(crate) keys: HashMap<String, MessageId>,
+    by_status: [u64; Status::ALL.len()],
+    pub(crate) completed_total: u64,
+    pub(crate) failures_total: u64,
+}
+
+impl QueueIndex {
+    /// Files a message where it belongs at `now`.
+    pub(crate) fn insert(&mut self, entry: &Entry, now: Time) {
+        let (record, rank) = (&entry.record, entry.rank());
+        self.by_status[record.status as usize] += 1;
+        if record.status.is_live() {
+            self.debounced.extend(debounce_key(entry));
+            self.expiring.extend(expiry(entry));
+        }
+        if record.status.is_live() && record.waiting_on > 0 {
+            self.blocked += 1;
+        } else if record.status.is_live() {
+            self.lanes.edit(lane_name(record), |lane| {
+                if record.group.is_some() {
+                    lane.line.insert(entry.place, rank);
+                }
+                lane.running += u32::from(record.status == Status::Running);
+                match record.locked_until {
+                    Some(until) if until > now => self.leased.insert((until, record.id)),
+                    Some(_) => self.lapsed.insert(rank),
+                    None if record.scheduled_for > now => {
+                        self.delayed.insert((record.scheduled_for, record.id))
+                    }
+                    None => lane.due.insert(rank),
+                };
+            });
+        }
+        self.review_lane(lane_name(record));
+    }
+
+    /// Undoes [`Self::insert`]. The lane keeps its turn until it is reviewed.
+    pub(crate) fn remove(&mut self, entry: &Entry) {
+        let (record, rank) = (&entry.record, entry.rank());
+        self.by_status[record.status as usize] -= 1;
+        if !record.status.is_live() {
+            return;
+        }
+        if let Some(key) = debounce_key(entry) {
+            self.debounced.remove(&key);
+        }
+        if let Some(expiry) = expiry(entry) {
+            self.expiring.remove(&expiry);
+        }
+        if record.waiting_on > 0 {
+            self.blocked -= 1;
+            return;
+        }
+        self.lanes.edit(lane_name(record), |lane| {
+            lane.line.remove(&entry.place);
+            lane.running -= u32::from(record.status == Status::Running);
+            let was_filed = match record.locked_until {
+                Some(until) => self.leased.remove(&(until, record.id)) || self.lapsed.remove(&rank),
+                None => lane.due.remove(&rank) || self.delayed.remove(&(record.scheduled_for, record.id)),
+            };
+            debug_assert!(was_filed, "message {} was changed while it was filed", record.id);
+        });
+    }
+
+    pub(crate) fn review_lane(&mut self, name: &str) {
+        self.lanes.review(name, &self.limits());
+    }
+
+    pub(crate) fn settings(&self) -> Option<QueueSettings> {
+        self.settings
+    }
+
+    pub(crate) fn limits(&self) -> Limits {
+        self.settings.unwrap_or_default().limits
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        self.settings.is_some_and(|settings| settings.paused)
+    }
+
+    pub(crate) fn configure(&mut self, paused: Option<bool>, limits: Option<Limits>, now: Time) {
+        self.slide_windows(now);
+        let settings = self.settings.get_or_insert_default();
+        settings.paused = paused.unwrap_or(settings.paused);
+        if let Some(limits) = limits {
+            settings.limits = limits;
+            self.slide_windows(now);
+            self.lanes.review_all(&limits);
+        }
+    }
+
+    pub(crate) fn slide_windows(&mut self, now: Time) {
+        let limits = self.limits();
+        while self.claims.pop_outdated(limits.rate, now).is_some() {}
+        self.lanes.slide_window(&limits, now);
+    }
+
+    /// A message that must be filed anew, because it has fallen due or its lease has lapsed.
+    pub(crate) fn next_misfiled(&self, now: Time) -> Option<MessageId> {
+        first_reached(&self.delayed, now).or_else(|| first_reached(&self.leased, now))
+    }
+
+    pub(crate) fn next_expired(&self, now: Time) -> Option<MessageId> {
+        first_reached(&self.expiring, now)
+    }
+
+    /// Chooses the next message of a claim, which the caller must then lease.
+    pub(crate) fn pick(&mut self, take_lapsed: bool, now: Time) -> Option<MessageId> {
+        let limits = self.limits();
+        let has_room = limits.concurrency.is_none_or(|limit| self.count(Status::Running) < limit.into())
+            && limits.rate.is_none_or(|rate| self.claims.len() < rate.limit as usize);
+        let pending = self.lanes.peek(&limits).filter(|_| has_room);
+        let lapsed = self.lapsed.first().copied().filter(|_| take_lapsed);
+        let chosen @ (.., id) = pending.into_iter().chain(lapsed).min()?;
+        if pending == Some(chosen) {
+            self.lanes.use_turn(&limits, now);
+            if limits.rate.is_some() {
+                self.claims.count(now, ());
+            }
+        }
+        Some(id)
+    }
+
+    /// The first instant at which time alone may make a message claimable.
+    pub(crate) fn next_opening(&self) -> Option<Time> {
+        let limits = self.limits();
+        let timers = [&self.delayed, &self.leased].map(|timers| timers.first().map(|&(time, _)| time));
+        let windows = [self.claims.next_opening(limits.rate), self.lanes.next_opening(&limits)];
+        timers.into_iter().chain(windows).flatten().min()
+    }
+
+    /// The newest live message with this debounce key.
+    pub(crate) fn newest_debounced(&self, key: &str) -> Option<MessageId> {
+        let bound = |id| (key.to_owned(), MessageId::from_raw(id));
+        self.debounced.range(bound(0)..=bound(i64::MAX)).next_back().map(|&(_, id)| id)
+    }
+
+    fn count(&self, status: Status) -> u64 {
+        self.by_status[status as usize]
+    }
+
+    /// `None` for a queue with neither messages nor totals.
+    pub(crate) fn stats(&self, queue: &str, now: Time) -> Option<QueueStats> {
+        let is_used = self.by_status.iter().sum::<u64>() + self.completed_total + self.failures_total > 0;
+        is_used.then(|| QueueStats {
+            queue: queue.to_owned(),
+            pending: self.count(Status::Pending),
+            running: self.count(Status::Running),
+            completed: self.count(Status::Completed),
+            failed: self.count(Status::Failed),
+            dlq: self.count(Status::Dlq),
+            cancelled: self.count(Status::Cancelled),
+            delayed: self.delayed.len() as u64,
+            blocked: self.blocked,
+            oldest_wait: self.lanes.earliest_due_time().map(|due| between(due, now)),
+            completed_total: self.completed_total,
+            failures_total: self.failures_total,
+            ..QueueStats::default()
+        })
+    }
+}
+
+fn debounce_key(Entry { record, .. }: &Entry) -> Option<(String, MessageId)> {
+    Some((record.debounce_key.clone()?, record.id))
+}
+
+fn expiry(Entry { record, .. }: &Entry) -> Option<(Time, MessageId)> {
+    record.expires_at.filter(|_| record.status == Status::Pending).map(|expiry| (expiry, record.id))
+}
+
+fn first_reached(timers: &BTreeSet<(Time, MessageId)>, now: Time) -> Option<MessageId> {
+    timers.first().filter(|&&(time, _)| time <= now).map(|&(_, id)| id)
+}

@@ -1,0 +1,3 @@
+//! The memory queue against the conformance suite.
+
+mod conformance;
