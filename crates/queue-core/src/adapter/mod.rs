@@ -28,6 +28,7 @@
 
 mod admin;
 mod messages;
+mod schedules;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,6 +36,11 @@ use std::time::Duration;
 pub use admin::{Action, Admin, Registry, Sweep, Swept};
 pub use async_trait::async_trait;
 pub use messages::{Change, Due, NewMessage, Settlement};
+pub use schedules::{
+    DefinitionRow, DueQuery, DueSchedules, JobId, NewRun, RunEnd, RunFilter, RunRow, RunTally,
+    ScheduleFilter, ScheduleRow, ScheduleRows, ScheduleState, ScheduleTransaction, ScheduleWrite, Schedules,
+    Written,
+};
 
 pub use crate::delivery::clean_error;
 pub use crate::options::check_name;
