@@ -12,7 +12,7 @@ use crate::{ErrorGroup, Filter, Json, Limits, Links, MessageId, QueueSettings, Q
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Action {
     /// Dead letters become pending and due now, joining their lines in id order. Attempts, lapses, expiry and the
-    /// last error are reset; incidents, progress and what a message still waits on stay.
+    /// last error are reset; incidents and progress stay.
     Replay,
     /// Live messages end as `cancelled`. One under a lease that has not lapsed is only marked, and ends when its
     /// holder settles it.
@@ -85,6 +85,7 @@ pub trait Admin {
 
     /// Moves up to `limit` pending messages whose expiry is not after now to `dlq`, recording
     /// [`Incident::EXPIRED`](crate::Incident::EXPIRED) and using no attempt. Returns how many.
+    /// One that waits on another message is left until it is released, so a dead letter never waits on anything.
     async fn expire(&self, limit: u32) -> Result<u32>;
 
     /// Deletes old completed and cancelled messages, with their keys and links.
