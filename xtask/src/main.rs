@@ -1,3 +1,73 @@
-//! Development tasks.
+//! Development tasks, run as `cargo xtask TASK`.
+//!
+//! This crate depends on no other in the workspace, so it builds in seconds. Tasks that need the product run it
+//! through cargo.
 
-fn main() {}
+mod lint;
+mod postgres;
+mod process;
+mod test;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+/// Development tasks for the Tidemill workspace.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run every test, on a throwaway PostgreSQL unless TIDEMILL_TEST_POSTGRES names a server
+    Test(Forwarded),
+    /// Check formatting, lints, feature sets, documentation and the generated schemas
+    Lint,
+    /// Run `tidemill migrate`; without `db` or `meta`, --from chooses `meta`
+    #[command(disable_help_flag = true)]
+    Migrate(Forwarded),
+    /// Run `tidemill validate`
+    #[command(disable_help_flag = true)]
+    Validate(Forwarded),
+    /// Write the JSON Schemas under schemas/
+    Schema {
+        /// Write nothing, and fail if a file is out of date
+        #[arg(long)]
+        check: bool,
+    },
+}
+
+#[derive(clap::Args)]
+struct Forwarded {
+    /// Passed on unchanged
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    args: Vec<OsString>,
+}
+
+fn main() -> ExitCode {
+    let result = match Task::parse() {
+        Task::Test(Forwarded { args }) => test::run(&args),
+        Task::Lint => lint::run(),
+        Task::Migrate(Forwarded { args }) => migrate(&args),
+        Task::Validate(Forwarded { args }) => {
+            process::hand_over_to(process::tidemill().arg("validate").args(args))
+        }
+        Task::Schema { check } => lint::schemas(check),
+    };
+    result.map_or_else(
+        |error| {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn migrate(args: &[OsString]) -> Result<()> {
+    let mut command = process::tidemill();
+    command.arg("migrate");
+    if !args.first().is_some_and(|first| first == "db" || first == "meta") {
+        let edits_files = args.iter().any(|arg| arg.to_string_lossy().starts_with("--from"));
+        command.arg(if edits_files { "meta" } else { "db" });
+    }
+    process::hand_over_to(command.args(args))
+}
