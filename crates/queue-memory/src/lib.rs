@@ -9,6 +9,7 @@ mod lanes;
 mod notes;
 mod publish;
 mod queries;
+mod schedules;
 mod state;
 mod store;
 mod time;

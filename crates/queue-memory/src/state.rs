@@ -8,6 +8,7 @@ use crate::entry::Entry;
 use crate::index::QueueIndex;
 use crate::lanes::lane_name;
 use crate::notes::Notes;
+use crate::schedules::{History, Timetable};
 use crate::time::Time;
 
 #[derive(Default)]
@@ -18,6 +19,8 @@ pub(crate) struct State {
     pub(crate) messages: BTreeMap<MessageId, Box<Entry>>,
     pub(crate) queues: BTreeMap<String, QueueIndex>,
     pub(crate) notes: Notes,
+    pub(crate) timetable: Timetable,
+    pub(crate) history: History,
     /// The operation under way may have made a message claimable.
     pub(crate) made_work: bool,
     last_place: u64,

@@ -187,8 +187,6 @@ pub struct NewRun {
     pub lease: Lease,
     /// Which attempt of its message it is, from 1.
     pub attempt: u32,
-    /// When the message fell due for this attempt. It tells a replayed dead letter from the same attempt again.
-    pub due_at: DateTime<Utc>,
     /// The instant that the run is for.
     pub scheduled_for: DateTime<Utc>,
     /// `schedule`, `manual` or `replay`.
@@ -200,7 +198,7 @@ pub struct NewRun {
 /// How an attempt ended.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct RunEnd {
-    /// Any status but `running`. `failed` and `timeout` count as failures.
+    /// Any status but `running`.
     pub status: String,
     /// The error, or why it was degraded.
     pub error: Option<String>,
@@ -210,6 +208,13 @@ pub struct RunEnd {
     pub detail: Option<Json>,
     /// It was interrupted and will be made again, so it is left out of the job's tally.
     pub handed_back: bool,
+}
+
+impl RunEnd {
+    /// Whether it counts as a failure.
+    pub fn is_failure(&self) -> bool {
+        matches!(self.status.as_str(), "failed" | "timeout")
+    }
 }
 
 /// An attempt as it is stored.
