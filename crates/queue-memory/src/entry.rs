@@ -13,7 +13,6 @@ use crate::time::{Time, later};
 pub(crate) type Rank = (i32, Time, MessageId);
 
 pub(crate) struct Entry {
-    /// Its `waiting_on` outlasts the message's end, for a replay to find.
     pub(crate) record: Record,
     /// The token of the latest claim.
     pub(crate) token: Option<i64>,
@@ -23,8 +22,8 @@ pub(crate) struct Entry {
     pub(crate) place: u64,
     pub(crate) parents: BTreeSet<MessageId>,
     pub(crate) children: BTreeSet<MessageId>,
-    /// Messages of its debounce key that wait for it to end.
-    pub(crate) followers: Vec<MessageId>,
+    /// The message of its debounce key that waits for it to end.
+    pub(crate) follower: Option<MessageId>,
 }
 
 impl Entry {
@@ -36,7 +35,7 @@ impl Entry {
             place,
             parents: BTreeSet::new(),
             children: BTreeSet::new(),
-            followers: Vec::new(),
+            follower: None,
         }
     }
 
@@ -44,12 +43,6 @@ impl Entry {
     pub(crate) fn replace(&mut self, message: &NewMessage, now: Time) {
         let Record { id, created_at, waiting_on, .. } = self.record;
         self.record = Record { created_at, waiting_on, ..new_record(id, message, now) };
-    }
-
-    /// The record as callers see it.
-    pub(crate) fn view(&self) -> Record {
-        let waiting_on = if self.record.status.is_live() { self.record.waiting_on } else { 0 };
-        Record { waiting_on, ..self.record.clone() }
     }
 
     pub(crate) fn rank(&self) -> Rank {
@@ -125,7 +118,7 @@ impl Entry {
             (record.locked_by, record.locked_until, record.cancel_requested) = (None, None, false);
             self.verdict = if status == Status::Cancelled { Verdict::Cancelled } else { Verdict::Stored };
         }
-        record.status = status;
+        (record.status, record.waiting_on) = (status, 0);
         record.completed_at = (!status.is_live()).then_some(now);
     }
 

@@ -20,7 +20,7 @@ pub(crate) struct QueueIndex {
     leased: BTreeSet<(Time, MessageId)>,
     lapsed: BTreeSet<Rank>,
     claims: Window<()>,
-    /// Pending messages by their expiry.
+    /// Pending messages that wait on no other, by their expiry.
     expiring: BTreeSet<(Time, MessageId)>,
     /// Live messages by their debounce key.
     debounced: BTreeSet<(String, MessageId)>,
@@ -36,11 +36,9 @@ impl QueueIndex {
     pub(crate) fn insert(&mut self, entry: &Entry, now: Time) {
         let (record, rank) = (&entry.record, entry.rank());
         self.by_status[record.status as usize] += 1;
-        if record.status.is_live() {
-            self.debounced.extend(debounce_key(entry));
-            self.expiring.extend(expiry(entry));
-        }
-        if record.status.is_live() && record.waiting_on > 0 {
+        self.debounced.extend(debounce_key(entry));
+        self.expiring.extend(expiry(entry));
+        if record.waiting_on > 0 {
             self.blocked += 1;
         } else if record.status.is_live() {
             self.lanes.edit(lane_name(record), |lane| {
@@ -188,11 +186,14 @@ impl QueueIndex {
 }
 
 fn debounce_key(Entry { record, .. }: &Entry) -> Option<(String, MessageId)> {
-    Some((record.debounce_key.clone()?, record.id))
+    record.debounce_key.as_ref().filter(|_| record.status.is_live()).map(|key| (key.clone(), record.id))
 }
 
 fn expiry(Entry { record, .. }: &Entry) -> Option<(Time, MessageId)> {
-    record.expires_at.filter(|_| record.status == Status::Pending).map(|expiry| (expiry, record.id))
+    record
+        .expires_at
+        .filter(|_| record.status == Status::Pending && record.waiting_on == 0)
+        .map(|expiry| (expiry, record.id))
 }
 
 fn first_reached(timers: &BTreeSet<(Time, MessageId)>, now: Time) -> Option<MessageId> {

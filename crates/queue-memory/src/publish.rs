@@ -70,7 +70,7 @@ impl State {
         let id = MessageId::from_raw(place.cast_signed());
         let mut entry = Entry::new(id, place, message, self.now);
         if let Some(running) = same_key.and_then(|id| self.messages.get_mut(&id)) {
-            running.followers.push(id);
+            running.follower = Some(id);
             entry.record.waiting_on += 1;
         }
         let parents = message.after.iter().filter_map(|&parent| match parent {

@@ -6,12 +6,15 @@ use std::ops::Bound::{Excluded, Unbounded};
 
 use tidemill_queue_core::{ErrorGroup, Filter, Links, MessageId, QueueStats, Record};
 
-use crate::entry::Entry;
 use crate::state::State;
 
 impl State {
     pub(crate) fn get(&self, ids: &[MessageId]) -> Vec<Record> {
-        BTreeSet::from_iter(ids).into_iter().filter_map(|&id| self.entry(id)).map(Entry::view).collect()
+        BTreeSet::from_iter(ids)
+            .into_iter()
+            .filter_map(|&id| self.entry(id))
+            .map(|it| it.record.clone())
+            .collect()
     }
 
     pub(crate) fn find(&self, filter: &Filter, oldest_first: bool) -> Vec<MessageId> {

@@ -2,8 +2,21 @@
 //!
 //! A case asserts only what [`adapter`](crate::adapter) promises, and panics if the promise is broken.
 
+mod actions;
 mod cases;
+mod claims;
+mod debounce;
+mod expiry;
+mod graphs;
+mod groups;
+mod keys;
+mod leases;
+mod limits;
+mod ordered;
+mod outcomes;
 mod publishing;
+mod queries;
+mod retention;
 mod rig;
 
 use std::time::Duration;
@@ -71,7 +84,7 @@ macro_rules! define_run {
     ($($topic:ident { $($case:ident,)+ })+) => {
         #[doc(hidden)]
         pub async fn run(topic: &str, case: &str, harness: &dyn Harness) {
-            let rig = Rig::new(harness).await;
+            let rig = Rig::new(harness);
             let result = match (topic, case) {
                 $($((stringify!($topic), stringify!($case)) => Box::pin($topic::$case(&rig)).await,)+)+
                 _ => panic!("the suite has no case {topic}::{case}"),
