@@ -1,1 +1,4 @@
 //! The database queues, tested on real files and servers.
+
+#[cfg(feature = "postgres")]
+mod postgres;

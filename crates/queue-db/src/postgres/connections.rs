@@ -1,0 +1,191 @@
+//! The adapter's own few connections.
+//!
+//! A sqlx pool pings each connection as it comes back, which doubles the round trips of a lone publish,
+//! and it reuses a connection whose statement was abandoned. Here only a finished statement puts one back.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use sqlx::postgres::{PgArguments, PgConnectOptions, PgRow};
+use sqlx::query::Query;
+use sqlx::{ConnectOptions, Connection, Executor, PgConnection, PgPool, Postgres, Row};
+use tidemill_queue_core::Result;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::timeout;
+
+use super::errors::{self, Access};
+
+const MOST_CONNECTIONS: usize = 8;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A connection that rested longer may have died unseen, which would turn a safe retry into an unknown outcome.
+const TRUSTED_FOR: Duration = Duration::from_millis(500);
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
+const CLOSED_AFTER: Duration = Duration::from_secs(10);
+
+/// Whatever the server's defaults: the functions need a fresh snapshot a statement, and commits must be durable.
+const SESSION_SETUP: &str = "
+    select current_setting('tidemill.direct', true) is not null,
+        set_config('default_transaction_isolation', 'read committed', false),
+        set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false)
+    where current_setting('tidemill.direct', true) <> ''";
+/// The same behind a pooler, where a process that is stopped before its commit must also give up its locks.
+const POOLED_BEGIN: &str = "
+    begin isolation level read committed;
+    set local idle_in_transaction_session_timeout = '5s';
+    select set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true)";
+
+pub(super) type Statement = Query<'static, Postgres, PgArguments>;
+
+/// Where the database is, and what has been learnt about the way there.
+#[derive(Clone)]
+pub(super) struct Server {
+    pub(super) pool: PgPool,
+    pub(super) listen: Option<PgConnectOptions>,
+    pub(super) route: Arc<Route>,
+}
+
+pub(super) struct Route {
+    is_pooled: AtomicBool,
+    is_direct: AtomicBool,
+}
+
+impl Server {
+    pub(super) fn new(pool: PgPool, listen: Option<PgConnectOptions>, is_pooled: bool) -> Self {
+        Self { pool, listen, route: Arc::new(Route { is_pooled: is_pooled.into(), is_direct: false.into() }) }
+    }
+
+    /// Whether a connection has shown that no pooler is in the way.
+    pub(super) fn is_direct(&self) -> bool {
+        self.route.is_direct.load(Ordering::Relaxed) && !self.route.is_pooled.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn options(&self) -> PgConnectOptions {
+        (*self.pool.connect_options()).clone().extra_float_digits(None).disable_statement_logging()
+    }
+
+    /// Behind a transaction pooler a named statement could run another client's SQL, so poolers are detected
+    /// rather than configured: they refuse or drop a start-up option that a server would keep.
+    async fn open(&self) -> sqlx::Result<PgConnection> {
+        if self.route.is_pooled.load(Ordering::Relaxed) {
+            return self.options().connect().await;
+        }
+        let connection = match self.options().options([("tidemill.direct", "on")]).connect().await {
+            Ok(mut connection) => {
+                let setup = connection.fetch_all(SESSION_SETUP).await?;
+                if setup.first().is_some_and(|row| row.try_get(0).unwrap_or(false)) {
+                    self.route.is_direct.store(true, Ordering::Relaxed);
+                    return Ok(connection);
+                }
+                connection
+            }
+            Err(error) if errors::sql_state(&error) == Some("08P01") => self.options().connect().await?,
+            Err(error) => return Err(error),
+        };
+        tracing::debug!("found a connection pooler; using unnamed statements inside transactions");
+        self.route.is_pooled.store(true, Ordering::Relaxed);
+        Ok(connection)
+    }
+}
+
+pub(super) struct Connections {
+    server: Server,
+    /// The most recently used is last.
+    idle: Mutex<Vec<(PgConnection, Instant)>>,
+    permits: Semaphore,
+}
+
+/// A connection in use. Dropping it closes the connection, which ends whatever it was in the middle of.
+pub(super) struct Checkout<'a> {
+    pub(super) connection: PgConnection,
+    owner: &'a Connections,
+    _permit: SemaphorePermit<'a>,
+}
+
+impl Connections {
+    pub(super) fn new(server: Server) -> Self {
+        Self { server, idle: Mutex::default(), permits: Semaphore::new(MOST_CONNECTIONS) }
+    }
+
+    pub(super) fn server(&self) -> &Server {
+        &self.server
+    }
+
+    pub(super) async fn checkout(&self) -> Result<Checkout<'_>> {
+        let permit = self.permits.acquire().await.map_err(errors::unreadable)?;
+        let connection = match self.take_idle().await {
+            Some(connection) => connection,
+            // Boxed, as the handshake would otherwise make every operation's future several kilobytes larger.
+            None => Box::pin(self.open()).await?,
+        };
+        Ok(Checkout { connection, owner: self, _permit: permit })
+    }
+
+    async fn take_idle(&self) -> Option<PgConnection> {
+        let (mut connection, since) = {
+            let mut idle = self.idle.lock();
+            let newest = idle.pop()?;
+            idle.retain(|(_, since)| since.elapsed() < CLOSED_AFTER);
+            newest
+        };
+        if since.elapsed() < TRUSTED_FOR
+            || matches!(timeout(PING_TIMEOUT, connection.ping()).await, Ok(Ok(())))
+        {
+            return Some(connection);
+        }
+        self.idle.lock().clear();
+        None
+    }
+
+    async fn open(&self) -> Result<PgConnection> {
+        let opened =
+            timeout(CONNECT_TIMEOUT, self.server.open()).await.unwrap_or_else(|_| Err(errors::timed_out()));
+        opened.map_err(|error| {
+            let options = self.server.pool.connect_options();
+            errors::cannot_connect(&error, options.get_host(), options.get_port())
+        })
+    }
+
+    /// Runs one statement as a transaction of its own, giving the server `patience` to answer.
+    pub(super) async fn run(
+        &self,
+        statement: Statement,
+        access: Access,
+        patience: Duration,
+    ) -> Result<Vec<PgRow>> {
+        let mut checkout = self.checkout().await?;
+        let connection = &mut checkout.connection;
+        let rows = if self.server.is_direct() {
+            timeout(patience, statement.fetch_all(connection)).await
+        } else {
+            timeout(patience, Box::pin(run_pooled(connection, statement))).await
+        };
+        let rows = rows.unwrap_or_else(|_| Err(errors::timed_out()));
+        match &rows {
+            // The others went to the same server, or to one that has since become a standby.
+            Err(error)
+                if errors::is_connection_failure(error) || errors::sql_state(error) == Some("25006") =>
+            {
+                self.idle.lock().clear();
+            }
+            Err(error) if errors::sql_state(error).is_none() => {}
+            _ => checkout.put_back(),
+        }
+        rows.map_err(|error| errors::classify(error, access))
+    }
+}
+
+/// Parsing and binding are two exchanges, and only a transaction keeps both on one server connection.
+async fn run_pooled(connection: &mut PgConnection, statement: Statement) -> sqlx::Result<Vec<PgRow>> {
+    connection.execute(POOLED_BEGIN).await?;
+    let rows = statement.persistent(false).fetch_all(&mut *connection).await;
+    connection.execute(if rows.is_ok() { "commit" } else { "rollback" }).await?;
+    rows
+}
+
+impl Checkout<'_> {
+    pub(super) fn put_back(self) {
+        self.owner.idle.lock().push((self.connection, Instant::now()));
+    }
+}

@@ -1,0 +1,160 @@
+//! Where claims resume in a lane (one priority of one queue) whose head is cluttered with old row versions.
+//!
+//! A message can appear behind a position: a late commit, a backdated or handed-back message, a lapsed lease.
+//! So a background task looks behind each position, briefly and often, and to the head as often as that is cheap.
+//! It moves the position back to what it finds, and forgets the lane once the clutter is gone.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use chrono::{DateTime, Utc};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use tidemill_queue_core::{Result, Topic};
+
+use super::store::{Store, decode_all, interval};
+
+const MOST_LANES: usize = 1000;
+/// How far back each kind of look goes; `None` is to the head.
+const REACHES: [Option<Duration>; 2] = [Some(Duration::from_secs(2)), None];
+/// A look is followed by a rest this many times as long as it took.
+const REST_FACTOR: u32 = 20;
+const SHORTEST_REST: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Deserialize)]
+pub(super) struct Position {
+    pub(super) queue: String,
+    pub(super) priority: i32,
+    pub(super) due_at: DateTime<Utc>,
+    pub(super) id: i64,
+}
+
+#[derive(Default)]
+pub(super) struct Lanes(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    /// Each position, with the number of claims that had begun when it was last moved back.
+    lanes: BTreeMap<(String, i32), (Position, u64)>,
+    claims: u64,
+    looks: [Look; REACHES.len()],
+}
+
+#[derive(Default)]
+struct Look {
+    is_running: bool,
+    rests_until: Option<Instant>,
+}
+
+pub(super) struct ClaimStart {
+    number: u64,
+    pub(super) positions: Vec<Position>,
+    pub(super) groups_first: bool,
+}
+
+impl Lanes {
+    pub(super) fn start_claim(&self) -> ClaimStart {
+        let mut state = self.0.lock();
+        state.claims += 1;
+        // Multiples of the golden ratio alternate evenly, and unlike parity cannot fall in step with a rotation of queues.
+        let groups_first = state.claims.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 63 == 1;
+        ClaimStart { number: state.claims, positions: state.positions(), groups_first }
+    }
+
+    pub(super) fn finish_claim(&self, start: &ClaimStart, positions: Vec<Position>) {
+        let lanes = &mut self.0.lock().lanes;
+        for position in positions {
+            let has_room = lanes.len() < MOST_LANES;
+            let key = (position.queue.clone(), position.priority);
+            match lanes.get_mut(&key) {
+                Some((old, moved_back_at)) if *moved_back_at < start.number => *old = position,
+                None if has_room => drop(lanes.insert(key, (position, 0))),
+                _ => {}
+            }
+        }
+    }
+
+    /// A message was handed back to its old place, so the next claim should not wait to look for it.
+    pub(super) fn end_rest(&self) {
+        self.0.lock().looks.iter_mut().for_each(|look| look.rests_until = None);
+    }
+}
+
+impl State {
+    fn positions(&self) -> Vec<Position> {
+        self.lanes.values().map(|(position, _)| position.clone()).collect()
+    }
+}
+
+impl Store {
+    pub(super) fn look_behind_if_due(&self) {
+        let mut state = self.lanes.0.lock();
+        if state.lanes.is_empty() {
+            return;
+        }
+        let mut due = Vec::new();
+        for (index, look) in state.looks.iter_mut().enumerate() {
+            if !look.is_running && look.rests_until.is_none_or(|until| until <= Instant::now()) {
+                look.is_running = true;
+                due.push(RunningLook { store: self.clone(), index, started: Instant::now() });
+            }
+        }
+        drop(state);
+        for look in due {
+            tokio::spawn(async move {
+                if let Err(error) = look.store.look_behind(REACHES[look.index]).await {
+                    tracing::debug!(%error, "could not look behind the claim positions");
+                }
+                drop(look);
+            });
+        }
+    }
+
+    async fn look_behind(&self, reach: Option<Duration>) -> Result<()> {
+        let positions = self.lanes.0.lock().positions();
+        let all = positions.iter();
+        let statement = self
+            .statement(
+                "select found.* from unnest($1, $2, $3, $4) with ordinality lane(queue, priority, due_at, id, i),
+                    tidemill.look_behind(queue, priority, due_at, id, $5) found order by i",
+            )
+            .bind(all.clone().map(|lane| lane.queue.as_str()).collect::<Vec<_>>())
+            .bind(all.clone().map(|lane| lane.priority).collect::<Vec<_>>())
+            .bind(all.clone().map(|lane| lane.due_at).collect::<Vec<_>>())
+            .bind(all.map(|lane| lane.id).collect::<Vec<_>>())
+            .bind(reach.map(interval));
+        let answers: Vec<(Option<DateTime<Utc>>, Option<i64>, bool)> =
+            decode_all(&self.read(statement).await?)?;
+
+        let mut state = self.lanes.0.lock();
+        let claims = state.claims;
+        for (asked, (due_at, id, is_cheap)) in positions.into_iter().zip(answers) {
+            let key = (asked.queue, asked.priority);
+            if let (Some(found), Some((position, moved_back_at))) =
+                (due_at.zip(id), state.lanes.get_mut(&key))
+            {
+                (position.due_at, position.id) = found.min((position.due_at, position.id));
+                *moved_back_at = claims;
+                self.shared.wakeups.ring(Topic::Work);
+            } else if is_cheap && reach.is_none() {
+                state.lanes.remove(&key);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Ends a look even if its runtime shuts down first.
+struct RunningLook {
+    store: Store,
+    index: usize,
+    started: Instant,
+}
+
+impl Drop for RunningLook {
+    fn drop(&mut self) {
+        let rest = (self.started.elapsed() * REST_FACTOR).clamp(SHORTEST_REST, Duration::from_secs(30));
+        self.store.lanes.0.lock().looks[self.index] =
+            Look { is_running: false, rests_until: Some(Instant::now() + rest) };
+    }
+}

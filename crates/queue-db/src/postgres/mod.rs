@@ -1,0 +1,148 @@
+//! The PostgreSQL adapter. Each operation is one statement, so a stopped process holds no locks;
+//! the logic is in the functions under `sql/`.
+
+mod admin;
+mod claim;
+mod connections;
+mod errors;
+mod lanes;
+mod listen;
+mod migrate;
+mod publish;
+mod rows;
+mod schema;
+mod settle;
+mod store;
+mod transaction;
+mod vacuum;
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::{ConnectOptions, PgConnection, PgPool};
+use tidemill_queue_core::{Error, InTx, Queue, QueueOptions, Result};
+use url::Url;
+
+use self::connections::Server;
+use self::schema::Schema;
+use self::store::Store;
+use self::transaction::CallersTransaction;
+
+/// A queue on PostgreSQL 14 or later. It derefs to [`Queue`], and clones are cheap.
+#[derive(Clone)]
+pub struct PgQueue {
+    queue: Queue,
+    store: Arc<Store>,
+}
+
+impl PgQueue {
+    /// A queue in the schema `tidemill` of the application's database.
+    ///
+    /// It opens a few connections of its own with the pool's options, so that neither starves the other.
+    pub fn new(pool: PgPool) -> Self {
+        let store = Arc::new(Store::new(Server::new(pool, None, false), Schema::default()));
+        Self { queue: Queue::new(store.clone()), store }
+    }
+
+    /// Connects to a `postgres://` URL. Besides PostgreSQL's own parameters it may carry `schema=NAME`,
+    /// `listen_url=URL` (see [`listen_on`](Self::listen_on)) and `pooler=true`, for a transaction pooler that
+    /// is not detected.
+    pub async fn connect(url: &str) -> Result<Self> {
+        let mut url = parse_url(url)?;
+        let parameters: Vec<_> = url.query_pairs().into_owned().collect();
+        url.set_query(None);
+        let (mut schema, mut listen, mut pooler) = (Schema::default(), None, false);
+        for (key, value) in parameters {
+            match key.as_str() {
+                "schema" => schema = Schema::new(&value)?,
+                "listen_url" => listen = Some(connect_options(&parse_url(&value)?)?),
+                "pooler" => {
+                    pooler = value.parse().map_err(|error| Error::invalid("pooler parameter", error))?
+                }
+                _ => drop(url.query_pairs_mut().append_pair(&key, &value)),
+            }
+        }
+        let pool = PgPoolOptions::new().connect_lazy_with(connect_options(&url)?);
+        let store = Arc::new(Store::new(Server::new(pool, listen, pooler), schema));
+        store.connections.checkout().await?.put_back();
+        Ok(Self { queue: Queue::new(store.clone()), store })
+    }
+
+    /// The same queue with other options.
+    ///
+    /// # Errors
+    /// As [`Queue::with_options`].
+    pub fn with_options(self, options: QueueOptions) -> Result<Self> {
+        Ok(Self { queue: self.queue.with_options(options)?, ..self })
+    }
+
+    /// A queue whose tables are in another schema.
+    ///
+    /// # Errors
+    /// The name is not 1 to 50 lower-case letters, digits and underscores, or is `public`.
+    pub fn in_schema(self, name: &str) -> Result<Self> {
+        self.rebuild(self.store.connections.server().clone(), Schema::new(name)?)
+    }
+
+    /// Listens for wake-ups on a direct connection, which a transaction pooler cannot give.
+    pub fn listen_on(self, direct: PgConnectOptions) -> Result<Self> {
+        let server = Server { listen: Some(direct), ..self.store.connections.server().clone() };
+        self.rebuild(server, self.store.schema.clone())
+    }
+
+    fn rebuild(&self, server: Server, schema: Schema) -> Result<Self> {
+        let store = Arc::new(Store::new(server, schema));
+        Ok(Self { queue: Queue::new(store.clone()).with_options(self.options().clone())?, store })
+    }
+
+    /// The name of the schema that holds the queue's tables.
+    pub fn schema(&self) -> &str {
+        self.store.schema.name()
+    }
+
+    /// The application's pool, or one made from the URL.
+    pub fn pool(&self) -> &PgPool {
+        &self.store.connections.server().pool
+    }
+
+    /// The queue inside the caller's transaction: pass `&mut tx`.
+    pub fn in_tx<'a>(&'a self, connection: &'a mut PgConnection) -> InTx<'a> {
+        InTx::new(&self.queue, CallersTransaction { store: &self.store, connection })
+    }
+}
+
+fn parse_url(text: &str) -> Result<Url> {
+    let url = Url::parse(text).map_err(|error| Error::invalid("database URL", error))?;
+    if matches!(url.scheme(), "postgres" | "postgresql") {
+        Ok(url)
+    } else {
+        Err(Error::invalid("database URL", "it does not start with postgres://"))
+    }
+}
+
+fn connect_options(url: &Url) -> Result<PgConnectOptions> {
+    let options = PgConnectOptions::from_url(url).map_err(|error| Error::invalid("database URL", error))?;
+    // Poolers refuse this start-up parameter, and PostgreSQL has not needed it since version 12.
+    Ok(options.extra_float_digits(None))
+}
+
+impl Deref for PgQueue {
+    type Target = Queue;
+
+    fn deref(&self) -> &Queue {
+        &self.queue
+    }
+}
+
+impl From<PgQueue> for Queue {
+    fn from(queue: PgQueue) -> Self {
+        queue.queue
+    }
+}
+
+impl std::fmt::Debug for PgQueue {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("PgQueue").field("schema", &self.schema()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,139 @@
+//! Calls `renew` and `settle` in `sql/settle.sql`, which want their ids sorted and distinct.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use sqlx::postgres::PgRow;
+use tidemill_queue_core::adapter::{Change, Settlement};
+use tidemill_queue_core::{Error, Json, Lease, LeaseState, Result, Status, Topic, Verdict};
+
+use super::connections::Statement;
+use super::store::{Store, decode_one, interval, micros, sparse};
+
+/// Long enough for another worker's statement, so only a caller's open transaction runs into it.
+const LOCK_TIMEOUT: &str = "200ms";
+
+/// What `settle` did not apply, and why.
+pub(super) struct Refusals {
+    verdicts: HashMap<i64, String>,
+    pub(super) freed_work: bool,
+}
+
+impl Refusals {
+    pub(super) fn read(rows: &[PgRow]) -> Result<Self> {
+        let (ids, verdicts, freed_work): (Option<Vec<i64>>, Option<Vec<String>>, bool) = decode_one(rows)?;
+        Ok(Self {
+            verdicts: ids.into_iter().flatten().zip(verdicts.into_iter().flatten()).collect(),
+            freed_work,
+        })
+    }
+
+    pub(super) fn verdict(&self, lease: Lease, for_a_repeat: Verdict) -> Verdict {
+        match self.verdicts.get(&lease.id.raw()).map(String::as_str) {
+            None => Verdict::Stored,
+            Some("repeat") => for_a_repeat,
+            Some("cancelled") => Verdict::Cancelled,
+            Some("busy") => Verdict::Busy,
+            Some(_) => Verdict::Lost,
+        }
+    }
+}
+
+impl Store {
+    pub(super) async fn settle_alone(&self, settlements: &[Settlement]) -> Result<Vec<Verdict>> {
+        let attempt =
+            |skip_locked| self.write(self.settle_statement(settlements, Some(LOCK_TIMEOUT), skip_locked));
+        let rows = match attempt(false).await {
+            Err(Error::Busy(_)) => attempt(true).await?,
+            rows => rows?,
+        };
+        let refusals = Refusals::read(&rows)?;
+        if settlements.iter().any(|it| matches!(it.change, Change::Release { delay: None, .. })) {
+            self.lanes.end_rest();
+        }
+        if refusals.freed_work {
+            self.shared.wakeups.ring(Topic::Work);
+        }
+        Ok(settlements.iter().map(|it| refusals.verdict(it.lease, Verdict::Stored)).collect())
+    }
+
+    pub(super) fn settle_statement(
+        &self,
+        settlements: &[Settlement],
+        lock_timeout: Option<&str>,
+        skip_locked: bool,
+    ) -> Statement {
+        let mut sorted: Vec<_> = settlements.iter().collect();
+        sorted.sort_unstable_by_key(|it| it.lease.id);
+        let setbacks = sparse(sorted.iter(), |it| Setback::of(&it.change));
+        let setbacks = setbacks.iter().map(Option::as_ref);
+        self.statement("select * from tidemill.settle($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)")
+            .bind(sorted.iter().map(|it| it.lease.id.raw()).collect::<Vec<_>>())
+            .bind(sorted.iter().map(|it| it.lease.token).collect::<Vec<_>>())
+            .bind(sparse(sorted.iter(), |it| match &it.change {
+                Change::Complete { result } => result.as_ref().map(Json::as_str),
+                _ => None,
+            }))
+            .bind(sparse(setbacks.clone(), |it| Some(it?.status.as_str())))
+            .bind(sparse(setbacks.clone(), |it| Some(it?.incident?.0)))
+            .bind(sparse(setbacks.clone(), |it| Some(it?.incident?.1)))
+            .bind(sparse(setbacks.clone(), |it| Some(it?.uses_attempt)))
+            .bind(sparse(setbacks, |it| it?.delay.map(micros)))
+            .bind(lock_timeout)
+            .bind(skip_locked)
+    }
+
+    pub(super) async fn renew_leases(&self, leases: &[Lease], duration: Duration) -> Result<Vec<LeaseState>> {
+        let mut states = HashMap::with_capacity(leases.len());
+        let mut left = leases.to_vec();
+        // A worker that has reclaimed its own message names it twice, so that takes a second round.
+        while !left.is_empty() {
+            let mut round = left.clone();
+            round.sort_unstable_by_key(|lease| lease.id);
+            round.dedup_by_key(|lease| lease.id);
+            let statement = self
+                .statement("select * from tidemill.renew($1, $2, $3)")
+                .bind(round.iter().map(|lease| lease.id.raw()).collect::<Vec<_>>())
+                .bind(round.iter().map(|lease| lease.token).collect::<Vec<_>>())
+                .bind(interval(duration));
+            let (held, cancelled): (Option<Vec<i64>>, Option<Vec<i64>>) =
+                decode_one(&self.write(statement).await?)?;
+            let [held, cancelled] =
+                [held, cancelled].map(|ids| ids.into_iter().flatten().collect::<HashSet<_>>());
+            states.extend(round.into_iter().map(|lease| match lease.id.raw() {
+                id if cancelled.contains(&id) => (lease, LeaseState::Cancelled),
+                id if held.contains(&id) => (lease, LeaseState::Held),
+                _ => (lease, LeaseState::Lost),
+            }));
+            left.retain(|lease| !states.contains_key(lease));
+        }
+        Ok(leases.iter().map(|lease| states[lease]).collect())
+    }
+}
+
+/// Any change but a completion, in the columns that the SQL takes.
+struct Setback<'a> {
+    status: Status,
+    /// Its kind and its text.
+    incident: Option<(&'static str, &'a str)>,
+    uses_attempt: bool,
+    delay: Option<Duration>,
+}
+
+impl<'a> Setback<'a> {
+    fn of(change: &'a Change) -> Option<Self> {
+        let (status, incident, uses_attempt, delay) = match change {
+            Change::Complete { .. } => return None,
+            Change::Retry { delay, error } => {
+                (Status::Pending, Some(("failure", &**error)), true, Some(*delay))
+            }
+            Change::Release { delay, note } => {
+                (Status::Pending, note.as_deref().map(|note| ("interruption", note)), false, *delay)
+            }
+            Change::Bury { status, error, uses_attempt } => {
+                (*status, Some(("failure", &**error)), *uses_attempt, None)
+            }
+        };
+        Some(Self { status, incident, uses_attempt, delay })
+    }
+}

@@ -1,0 +1,198 @@
+-- Renewing leases and storing outcomes.
+--
+-- Ids arrive sorted and distinct, and `width_bucket` finds each row's place in the other arrays.
+-- A join would do the same, but its plan collapses when the statistics say that the table is empty.
+
+-- Returns the ids whose lease goes on, and those of them that were cancelled.
+create function tidemill.renew(
+    p_ids bigint[], p_tokens bigint[], p_lease interval, out held bigint[], out cancelled bigint[]
+) language plpgsql as $$
+declare
+    v_rows tid[];
+begin
+    -- A row that a handler's transaction has locked cannot be claimed either, so it is safe to pass over.
+    v_rows := array(
+        select ctid from tidemill.messages
+        where id = any(p_ids) and lease_token = p_tokens[width_bucket(id, p_ids)] and lease_until is not null
+        for no key update skip locked
+    );
+    update tidemill.messages set lease_until = tidemill.clock() + p_lease where ctid = any(v_rows);
+    select array_agg(id), array_agg(id) filter (where cancel_requested) into held, cancelled from tidemill.messages
+    where id = any(p_ids) and lease_token = p_tokens[width_bucket(id, p_ids)] and lease_until is not null;
+end $$;
+
+create function tidemill.save_progress(p_id bigint, p_token bigint, p_progress text)
+returns boolean language plpgsql as $$
+begin
+    update tidemill.messages set progress = p_progress, lapses = case when progress = p_progress then lapses else 0 end
+    where id = p_id and lease_token = p_token and lease_until is not null;
+    return found;
+end $$;
+
+-- Moves live messages to where their status belongs, or nowhere if it is `deleted`, and frees their groups.
+-- With tokens, it moves only those whose lease is held and that were not cancelled.
+create function tidemill.move_out(
+    p_ids bigint[], p_tokens bigint[], p_status text, p_results text[], p_now timestamptz,
+    out moved bigint[], out parents bigint[], out freed_slot boolean
+) language plpgsql as $$
+declare
+    q record;
+begin
+    moved := '{}';
+    parents := '{}';
+    freed_slot := false;
+    for q in
+        with gone as (
+            delete from tidemill.messages
+            where id = any(p_ids) and (p_tokens is null or
+                lease_token = p_tokens[width_bucket(id, (select p_ids[:]))]
+                and lease_until is not null and not cancel_requested)
+            returning *
+        ), kept as (
+            insert into tidemill.history
+            select *, p_status, p_now, case when p_results <> '{}' then p_results[width_bucket(id, p_ids)] end
+            from gone where p_status in ('completed', 'cancelled')
+        ), buried as (
+            insert into tidemill.dead_letters select *, p_status, p_now from gone where p_status in ('failed', 'dlq')
+        )
+        select queue, array_agg(id) as ids, array_agg(id) filter (where has_children) as parents,
+            array_agg(group_key) filter (where group_key <> '') as groups, bool_or(has_slot) as had_slot
+        from gone group by queue
+    loop
+        moved := moved || q.ids;
+        parents := parents || q.parents;
+        freed_slot := freed_slot or q.had_slot;
+        if p_status = 'completed' then
+            insert into tidemill.counts (queue, completed, completed_total)
+            values (q.queue, cardinality(q.ids), cardinality(q.ids));
+        elsif p_status = 'cancelled' then
+            insert into tidemill.counts (queue, cancelled) values (q.queue, cardinality(q.ids));
+        end if;
+        if q.groups is not null then
+            insert into tidemill.turns (at, queue, group_key)
+            select p_now, q.queue, name from unnest(q.groups) with ordinality u(name, i) group by name order by min(i);
+        end if;
+    end loop;
+end $$;
+
+-- Passes the end of `p_parents` on to the messages that wait for them.
+create function tidemill.tell_children(p_parents bigint[], p_status text, p_now timestamptz)
+returns void language plpgsql as $$
+declare
+    v_released bigint[];
+    v_children bigint[];
+begin
+    -- A generation at a time rather than by recursion, as a chain may be long.
+    while p_parents <> '{}' loop
+        with followers as (
+            delete from tidemill.links where parent_id = any(p_parents) and is_follower returning child_id
+        )
+        select array_agg(child_id) into v_released from followers;
+        v_children := array(select child_id from tidemill.links where parent_id = any(p_parents));
+
+        perform tidemill.change_waits(
+            v_released || case when p_status = 'completed' then v_children end, -1, p_now);
+        exit when p_status not in ('cancelled', 'deleted');
+        p_parents := (tidemill.move_out(v_children, null, 'cancelled', '{}', p_now)).parents;
+    end loop;
+end $$;
+
+create function tidemill.end_messages(p_ids bigint[], p_status text, p_now timestamptz)
+returns void language plpgsql as $$
+begin
+    if p_ids <> '{}' then
+        perform tidemill.tell_children((tidemill.move_out(p_ids, null, p_status, '{}', p_now)).parents, p_status, p_now);
+    end if;
+end $$;
+
+-- Applies outcomes. Returns those that it did not apply, each with a verdict: repeat, cancelled, lost or busy.
+create function tidemill.settle(
+    p_ids bigint[], p_tokens bigint[], p_results text[],
+    -- Null for a completion, and empty if all are completions.
+    p_statuses text[], p_incidents text[], p_errors text[], p_uses_attempt boolean[], p_delays_us bigint[],
+    p_lock_timeout text,
+    -- Locking first costs a write for each row, so it is done only after a lock has timed out.
+    p_skip_locked boolean,
+    out refused bigint[], out verdicts text[], out freed_work boolean
+) language plpgsql as $$
+declare
+    v_now constant timestamptz := tidemill.clock();
+    v_tokens bigint[] := p_tokens;
+    v_completing bigint[];
+    v_busy bigint[] := '{}';
+    v_applied bigint[];
+    v_done record;
+    v_other record;
+begin
+    if p_lock_timeout is not null then
+        perform set_config('lock_timeout', p_lock_timeout, true);
+    end if;
+    if p_skip_locked then
+        v_busy := array(
+            select id from tidemill.messages where id = any(p_ids) and lease_token = p_tokens[width_bucket(id, p_ids)]
+            except select id from (select id from tidemill.messages where id = any(p_ids) for update skip locked) locked
+        );
+        -- Without its token an outcome matches no row.
+        v_tokens := array(select case when id <> all(v_busy) then token end from unnest(p_ids, p_tokens) u(id, token));
+    end if;
+
+    v_completing := case when p_statuses = '{}' then v_tokens else
+        array(select case when status is null then token end from unnest(v_tokens, p_statuses) u(token, status)) end;
+    v_done := tidemill.move_out(p_ids, v_completing, 'completed', p_results, v_now);
+    v_applied := v_done.moved;
+    freed_work := v_done.freed_slot or v_done.parents <> '{}';
+    if v_done.parents <> '{}' then
+        perform tidemill.tell_children(v_done.parents, 'completed', v_now);
+    end if;
+
+    if p_statuses <> '{}' then
+        with changed as (
+            update tidemill.messages m set (failed_attempts, last_error, errors, due_at) = (
+                select m.failed_attempts + p_uses_attempt[i]::integer,
+                    case when p_incidents[i] = 'failure' then p_errors[i] else m.last_error end,
+                    case when p_incidents[i] is null then m.errors else tidemill.with_incident(
+                        m.errors, p_incidents[i], m.failed_attempts + 1, v_now, m.worker, p_errors[i]) end,
+                    case when p_delays_us[i] is null then m.due_at
+                        else least(v_now + p_delays_us[i] * interval '1 us', m.expires_at) end
+                from width_bucket(m.id, p_ids) i
+            ), lease_until = null, worker = null, has_slot = false
+            where id = any(array(select id from unnest(p_ids, p_statuses) u(id, status) where status is not null))
+                and lease_token = v_tokens[width_bucket(id, p_ids)] and lease_until is not null and not cancel_requested
+            returning id, queue, group_key, width_bucket(id, p_ids) as i
+        ), counted as (
+            insert into tidemill.counts (queue, failures_total)
+            select queue, count(*) from changed where p_incidents[i] = 'failure' group by queue
+        ), turned as (
+            insert into tidemill.turns (at, queue, group_key)
+            select distinct v_now, queue, group_key from changed where group_key <> ''
+        )
+        select array_agg(id) as ids, array_agg(id) filter (where p_statuses[i] = 'dlq') as dlq,
+            array_agg(id) filter (where p_statuses[i] = 'failed') as failed
+        into v_other from changed;
+        perform tidemill.end_messages(v_other.dlq, 'dlq', v_now), tidemill.end_messages(v_other.failed, 'failed', v_now);
+        v_applied := v_applied || v_other.ids;
+        freed_work := freed_work or v_other.ids is not null;
+    end if;
+
+    if cardinality(v_applied) < cardinality(p_ids) then
+        refused := array(select unnest(p_ids) except select unnest(v_applied));
+        v_applied := array(
+            select id from tidemill.messages
+            where id = any(refused) and lease_token = v_tokens[width_bucket(id, p_ids)] and cancel_requested
+            for update
+        );
+        perform tidemill.end_messages(v_applied, 'cancelled', v_now);
+        freed_work := freed_work or v_applied <> '{}';
+        verdicts := array(
+            select case when refused_id = any(v_busy) then 'busy' else coalesce((
+                select case status when 'cancelled' then 'cancelled' when 'running' then 'busy' else 'repeat' end
+                from tidemill.all_messages
+                where id = refused_id and lease_token = p_tokens[width_bucket(refused_id, p_ids)]
+            ), 'lost') end
+            from unnest(refused) refused_id
+        );
+    end if;
+    if freed_work then
+        perform tidemill.wake_workers();
+    end if;
+end $$;
