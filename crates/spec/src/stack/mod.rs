@@ -14,7 +14,7 @@ pub use settings::{
 };
 
 use crate::rule::declare::{Whole, record};
-use crate::rule::{Map, Named, Optional, Or, Place, Text, nested};
+use crate::rule::{Keys, Map, Named, Optional, Or, Place, Text, nested};
 use crate::{Connector, Job, Mapping, Object};
 
 record! {
@@ -43,7 +43,15 @@ record! {
         "queues" queues: BTreeMap<String, QueueSettings> => &BTreeMap<String, QueueSettings> =
             Or(Map(Text::NON_EMPTY.at_most(255), nested::<QueueSettings>()), BTreeMap::new()),
     }
-    Whole { check: references::check, finish: attach_hooks, ..Whole::OPEN }
+    Whole {
+        check: references::check,
+        finish: attach_hooks,
+        ..Whole::with(Keys {
+            // Without this, a file that holds one job would pass as an empty stack.
+            misplaced: &[("schedule", "list the job under `jobs`, or validate the file with `--as job`")],
+            ..Keys::OPEN
+        })
+    }
 }
 
 /// An artifact lists its hooks apart from their objects, in a section that is not kept.
@@ -53,6 +61,9 @@ fn attach_hooks(stack: &mut Stack, place: &Place) {
 }
 
 impl Stack {
+    /// The top-level keys that a stack uses. It passes over any others.
+    pub const SECTIONS: &[&str] = Self::KEYS;
+
     /// The job of this name.
     pub fn job(&self, name: &str) -> Option<&Job> {
         self.jobs.iter().find(|job| job.name() == name)

@@ -1,0 +1,132 @@
+//! Faults of a file, for people and for CI.
+
+use std::fmt;
+
+use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
+use serde::ser::{Serialize, SerializeStruct, Serializer};
+use tidemill_spec::Fault;
+
+use super::tree::{Located, Span};
+
+/// How much of a line is shown on either side of a fault; a generated file may be one huge line.
+const CONTEXT_BYTES: usize = 100;
+
+/// A fault, and where it is in its file. It serialises as `{path, message, line, column}`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Diagnostic {
+    fault: Fault,
+    line: usize,
+    column: usize,
+    excerpt: String,
+    marked: Span,
+}
+
+impl Diagnostic {
+    /// What is wrong, at which path, and what to do about it.
+    pub fn fault(&self) -> &Fault {
+        &self.fault
+    }
+
+    /// The line, from 1.
+    pub fn line(&self) -> usize {
+        self.line
+    }
+
+    /// The column in characters, from 1.
+    pub fn column(&self) -> usize {
+        self.column
+    }
+}
+
+impl Serialize for Diagnostic {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut fields = serializer.serialize_struct("Diagnostic", 4)?;
+        fields.serialize_field("path", &self.fault.path())?;
+        fields.serialize_field("message", &self.fault.message())?;
+        fields.serialize_field("line", &self.line)?;
+        fields.serialize_field("column", &self.column)?;
+        fields.end()
+    }
+}
+
+/// Everything wrong with one file, in the order of the file. It displays as a compiler's errors do.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct Report {
+    file: String,
+    diagnostics: Vec<Diagnostic>,
+}
+
+impl Report {
+    pub(crate) fn new(file: &str, text: &str, mut faults: Vec<Located>) -> Self {
+        faults.sort_by_key(|located| located.span.start);
+        let (mut line, mut column, mut counted) = (1, 1, 0);
+        let diagnostics = faults.into_iter().map(|Located { fault, span }| {
+            let start = text.floor_char_boundary(span.start);
+            for character in text[counted..start].chars() {
+                (line, column) = if character == '\n' { (line + 1, 1) } else { (line, column + 1) };
+            }
+            counted = start;
+            let (excerpt, marked) = excerpt(text, start..text.floor_char_boundary(span.end).max(start));
+            Diagnostic { fault, line, column, excerpt, marked }
+        });
+        Self { file: file.to_owned(), diagnostics: diagnostics.collect() }
+    }
+
+    /// A fault of the file as a whole.
+    pub(crate) fn of_file(file: &str, problem: String, remedy: Option<&str>) -> Self {
+        Self::new(file, "", vec![Located::syntax(0..0, problem, remedy)])
+    }
+
+    /// The name of the file.
+    pub fn file(&self) -> &str {
+        &self.file
+    }
+
+    /// The faults; at least one.
+    pub fn diagnostics(&self) -> &[Diagnostic] {
+        &self.diagnostics
+    }
+
+    /// The faults as GitHub Actions commands, one a line, which annotate the file in a pull request.
+    pub fn github_annotations(&self) -> impl Iterator<Item = String> {
+        let escape = |text: &str| text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A");
+        let file = escape(&self.file).replace(':', "%3A").replace(',', "%2C");
+        self.diagnostics.iter().map(move |Diagnostic { fault, line, column, .. }| {
+            format!("::error file={file},line={line},col={column}::{}", escape(&fault.to_string()))
+        })
+    }
+
+    fn render(&self, diagnostic: &Diagnostic) -> String {
+        let Diagnostic { fault, line, column, excerpt, marked } = diagnostic;
+        let mut group = Level::ERROR
+            .primary_title(fault.problem())
+            .element(Origin::path(&self.file).line(*line).char_column(*column));
+        if !excerpt.is_empty() {
+            let path = Some(fault.path().escape_debug().to_string()).filter(|path| !path.is_empty());
+            let mark = AnnotationKind::Primary.span(marked.clone()).label(path);
+            group = group.element(Snippet::source(excerpt).line_start(*line).annotation(mark));
+        }
+        let help = fault.remedy().map(|remedy| Level::HELP.message(remedy));
+        Renderer::plain().render(&[group.elements(help)])
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for diagnostic in &self.diagnostics {
+            write!(f, "{}\n\n", self.render(diagnostic))?;
+        }
+        let count = self.diagnostics.len();
+        let file = self.file.replace(char::is_control, "\u{fffd}");
+        write!(f, "{file}: {count} {}", if count == 1 { "fault" } else { "faults" })
+    }
+}
+
+/// The text around `span` on its first line, and the part of that text which `span` covers.
+fn excerpt(text: &str, span: Span) -> (String, Span) {
+    let from = text.floor_char_boundary(span.start.saturating_sub(CONTEXT_BYTES));
+    let before = text[from..span.start].rsplit('\n').next().unwrap_or_default();
+    let after = &text[span.start..text.floor_char_boundary(span.start + CONTEXT_BYTES)];
+    let after = after.split(['\r', '\n']).next().unwrap_or_default();
+    ([before, after].concat(), before.len()..before.len() + span.len().min(after.len()))
+}
