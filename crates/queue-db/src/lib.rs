@@ -1,12 +1,21 @@
 #![doc = include_str!("../README.md")]
 
+mod database;
 mod migration;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod redact;
+#[cfg(feature = "sqlite")]
+mod sqlite;
 
+pub use database::{AdapterKind, Database};
 pub use migration::MigrationStatus;
 #[cfg(feature = "postgres")]
 pub use postgres::PgQueue;
+pub use redact::redact;
+#[cfg(feature = "sqlite")]
+pub use sqlite::SqliteQueue;
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub use sqlx;
 pub use tidemill_queue_core::*;
+pub use tidemill_queue_memory::MemoryQueue;

@@ -1,0 +1,163 @@
+//! Chooses an adapter from configuration.
+
+use std::ops::Deref;
+
+use serde::{Deserialize, Serialize};
+use tidemill_queue_core::{Error, Queue, QueueOptions, Result};
+use tidemill_queue_memory::MemoryQueue;
+
+#[cfg(feature = "postgres")]
+use crate::PgQueue;
+#[cfg(feature = "sqlite")]
+use crate::SqliteQueue;
+use crate::{MigrationStatus, redact};
+
+const MEMORY_URL: &str = "memory";
+
+/// Which adapter a configuration asks for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum AdapterKind {
+    /// The database if one is configured, else memory.
+    #[default]
+    Auto,
+    /// Memory, even if a database is configured.
+    Memory,
+    /// The database. It is an error if none is configured.
+    Db,
+}
+
+/// A queue on whichever storage a URL names. It dereferences to [`Queue`].
+#[derive(Debug, Clone)]
+pub enum Database {
+    /// In this process, and lost when it ends.
+    Memory(MemoryQueue),
+    /// In a SQLite file.
+    #[cfg(feature = "sqlite")]
+    Sqlite(SqliteQueue),
+    /// On a PostgreSQL server.
+    #[cfg(feature = "postgres")]
+    Postgres(PgQueue),
+}
+
+impl Database {
+    /// Connects to `url`, or uses memory if there is none, and logs which.
+    ///
+    /// # Errors
+    /// As [`connect`](Self::connect). A database that cannot be reached is never replaced by memory.
+    pub async fn auto(url: Option<&str>) -> Result<Self> {
+        Self::choose(AdapterKind::Auto, url).await
+    }
+
+    /// Opens the adapter that `kind` asks for, and logs which.
+    ///
+    /// # Errors
+    /// As [`connect`](Self::connect), or `kind` is [`AdapterKind::Db`] and `url` names no database.
+    pub async fn choose(kind: AdapterKind, url: Option<&str>) -> Result<Self> {
+        match (kind, url.filter(|&url| url != MEMORY_URL)) {
+            (AdapterKind::Db, None) => {
+                Err(Error::invalid("adapter", "`db` needs a database, and none is configured"))
+            }
+            (AdapterKind::Auto | AdapterKind::Db, Some(url)) => {
+                let database = Self::connect(url).await?;
+                tracing::info!(adapter = database.adapter().name(), "the queue is in {}", redact(url));
+                Ok(database)
+            }
+            (AdapterKind::Memory, _) | (AdapterKind::Auto, None) => {
+                tracing::info!(
+                    adapter = "memory",
+                    "the queue is in memory, and is lost when this process ends"
+                );
+                Ok(Self::Memory(MemoryQueue::new()))
+            }
+        }
+    }
+
+    /// Connects to `postgres://…`, `postgresql://…`, `sqlite:PATH` or `memory`. A missing SQLite file is created.
+    ///
+    /// # Errors
+    /// The URL is none of these, or the database cannot be opened. No error shows a password.
+    pub async fn connect(url: &str) -> Result<Self> {
+        Self::open(url, true).await
+    }
+
+    /// As [`connect`](Self::connect), except that a missing SQLite file is an error.
+    pub async fn connect_existing(url: &str) -> Result<Self> {
+        Self::open(url, false).await
+    }
+
+    #[cfg_attr(not(feature = "sqlite"), expect(unused_variables))]
+    async fn open(url: &str, create: bool) -> Result<Self> {
+        let refuse = |reason: &str| Err(Error::invalid("database URL", reason));
+        match url.split_once(':').map(|(scheme, _)| scheme) {
+            None if url == MEMORY_URL => Ok(Self::Memory(MemoryQueue::new())),
+            #[cfg(feature = "sqlite")]
+            Some("sqlite") => SqliteQueue::open(url, create).await.map(Self::Sqlite),
+            #[cfg(not(feature = "sqlite"))]
+            Some("sqlite") => refuse("this program was built without the `sqlite` feature"),
+            #[cfg(feature = "postgres")]
+            Some("postgres" | "postgresql") => PgQueue::connect(url).await.map(Self::Postgres),
+            #[cfg(not(feature = "postgres"))]
+            Some("postgres" | "postgresql") => {
+                refuse("this program was built without the `postgres` feature")
+            }
+            _ => refuse("write postgres://USER@HOST/DATABASE, sqlite:PATH or memory"),
+        }
+    }
+
+    /// The same queue with other options.
+    ///
+    /// # Errors
+    /// As [`Queue::with_options`].
+    pub fn with_options(&self, options: QueueOptions) -> Result<Self> {
+        match self {
+            Self::Memory(queue) => queue.with_options(options).map(Self::Memory),
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(queue) => queue.with_options(options).map(Self::Sqlite),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(queue) => queue.clone().with_options(options).map(Self::Postgres),
+        }
+    }
+
+    /// Creates or updates the tables. Memory has none.
+    pub async fn migrate(&self) -> Result<()> {
+        match self {
+            Self::Memory(_) => Ok(()),
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(queue) => queue.migrate().await,
+            #[cfg(feature = "postgres")]
+            Self::Postgres(queue) => queue.migrate().await,
+        }
+    }
+
+    /// Which migrations the database has had, and which it lacks.
+    pub async fn migration_status(&self) -> Result<MigrationStatus> {
+        match self {
+            Self::Memory(_) => Ok(MigrationStatus::default()),
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(queue) => queue.migration_status().await,
+            #[cfg(feature = "postgres")]
+            Self::Postgres(queue) => queue.migration_status().await,
+        }
+    }
+}
+
+impl Deref for Database {
+    type Target = Queue;
+
+    fn deref(&self) -> &Queue {
+        match self {
+            Self::Memory(queue) => queue,
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(queue) => queue,
+            #[cfg(feature = "postgres")]
+            Self::Postgres(queue) => queue,
+        }
+    }
+}
+
+impl From<Database> for Queue {
+    fn from(database: Database) -> Self {
+        (*database).clone()
+    }
+}

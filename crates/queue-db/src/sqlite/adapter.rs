@@ -1,0 +1,174 @@
+//! The adapter's traits, each operation sent to the writer or to a reader.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use chrono::{DateTime, Utc};
+use tidemill_queue_core::adapter::{Action, Adapter, Admin, NewMessage, Registry, Settlement, Sweep, Swept};
+use tidemill_queue_core::{
+    Claim, Claimed, ErrorGroup, Filter, Json, Lease, LeaseState, Limits, Links, MessageId, Published,
+    QueueSettings, QueueStats, Record, Result, Topic, Verdict, Wakeups,
+};
+
+use super::sql::{instant, micros};
+use super::store::Store;
+use super::{actions, claim, counts, leases, publish, records, upkeep};
+
+#[async_trait]
+impl Adapter for Store {
+    fn name(&self) -> &'static str {
+        "sqlite"
+    }
+
+    async fn publish(&self, messages: &[NewMessage], window: Duration) -> Result<Vec<Published>> {
+        let messages = messages.to_vec();
+        self.write(async move |connection, at| publish::publish(connection, at.now, &messages, window).await)
+            .await
+    }
+
+    async fn claim(&self, claim: &Claim<'_>, token: i64) -> Result<Claimed> {
+        let request = claim::Request::new(claim, token);
+        self.write(async move |connection, at| claim::claim(connection, at, request).await).await
+    }
+
+    async fn renew(&self, leases: &[Lease], duration: Duration) -> Result<Vec<LeaseState>> {
+        let leases = leases.to_vec();
+        self.write(async move |connection, at| leases::renew(connection, at.now, &leases, duration).await)
+            .await
+    }
+
+    async fn settle(&self, settlements: &[Settlement]) -> Result<Vec<Verdict>> {
+        let settlements = settlements.to_vec();
+        let settled =
+            self.write(async move |connection, at| leases::settle(connection, at.now, &settlements).await);
+        let settled = settled.await?;
+        if settled.freed_work {
+            self.wakeups.ring(Topic::Work);
+        }
+        Ok(settled.verdicts)
+    }
+
+    async fn save_progress(&self, lease: Lease, progress: &Json) -> Result<bool> {
+        let progress = progress.clone();
+        self.write(async move |connection, _| leases::save_progress(connection, lease, &progress).await).await
+    }
+
+    fn wakeups(&self) -> &Wakeups {
+        &self.wakeups
+    }
+
+    async fn listen(&self) {
+        self.watch().await;
+    }
+
+    fn dedicated(&self) -> Option<Arc<dyn Adapter>> {
+        Some(Arc::new(self.with_own_readers()))
+    }
+}
+
+#[async_trait]
+impl Admin for Store {
+    async fn now(&self) -> Result<DateTime<Utc>> {
+        self.read(async |_, now| Ok(instant(now))).await
+    }
+
+    async fn get(&self, ids: &[MessageId]) -> Result<Vec<Record>> {
+        self.read(async |connection, _| records::get(connection, ids).await).await
+    }
+
+    async fn find(&self, filter: &Filter, oldest_first: bool) -> Result<Vec<MessageId>> {
+        self.read(async |connection, _| records::find(connection, filter, oldest_first).await).await
+    }
+
+    async fn links(&self, id: MessageId) -> Result<Links> {
+        self.read(async |connection, _| records::links(connection, id).await).await
+    }
+
+    async fn count(&self, queue: Option<&str>) -> Result<Vec<QueueStats>> {
+        self.read(async |connection, now| counts::count(connection, now, queue).await).await
+    }
+
+    async fn error_groups(&self, queue: Option<&str>, limit: u32) -> Result<Vec<ErrorGroup>> {
+        self.read(async |connection, _| counts::error_groups(connection, queue, limit).await).await
+    }
+
+    async fn apply(&self, action: Action, ids: &[MessageId]) -> Result<Vec<MessageId>> {
+        let ids = ids.to_vec();
+        self.write(async move |connection, at| actions::apply(connection, at.now, action, &ids).await).await
+    }
+
+    async fn configure(&self, queue: &str, paused: Option<bool>, limits: Option<Limits>) -> Result<()> {
+        let queue = queue.to_owned();
+        self.write(async move |connection, at| {
+            actions::configure(connection, at.now, &queue, paused, limits).await
+        })
+        .await
+    }
+
+    async fn settings(&self) -> Result<BTreeMap<String, QueueSettings>> {
+        self.read(async |connection, _| actions::settings(connection).await).await
+    }
+
+    async fn expire(&self, limit: u32) -> Result<u32> {
+        let expired =
+            self.write(async move |connection, at| upkeep::expire(connection, at.now, limit).await).await?;
+        if expired > 0 {
+            self.wakeups.ring(Topic::Work);
+        }
+        Ok(expired)
+    }
+
+    async fn sweep(&self, sweep: &Sweep) -> Result<Swept> {
+        let (old, next) =
+            self.read(async |connection, now| upkeep::find_old(connection, now, sweep).await).await?;
+        if old.is_empty() {
+            return Ok(Swept { deleted: 0, next });
+        }
+        let deleted =
+            self.write(async move |connection, at| upkeep::delete_old(connection, at.now, &old).await);
+        Ok(Swept { deleted: deleted.await?, next })
+    }
+
+    async fn tidy(&self) -> Result<()> {
+        while self.write(async |connection, at| upkeep::tidy(connection, at.now).await).await? {}
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Registry for Store {
+    async fn put_note(&self, kind: &str, key: &str, value: &Json, lifetime: Option<Duration>) -> Result<()> {
+        let put = sqlx::query(
+            "INSERT OR REPLACE INTO tidemill_notes (kind, key, value, expires_at) VALUES (?, ?, ?, ?)",
+        );
+        let put = put.bind(kind).bind(key).bind(value.as_str());
+        self.write(async move |connection, at| {
+            put.bind(lifetime.map(|lifetime| at.now + micros(lifetime))).execute(connection).await?;
+            Ok(())
+        })
+        .await
+    }
+
+    async fn remove_note(&self, kind: &str, key: &str) -> Result<bool> {
+        let remove =
+            "DELETE FROM tidemill_notes WHERE kind = ? AND key = ? AND (expires_at > ?) IS NOT FALSE";
+        let remove = sqlx::query(remove).bind(kind).bind(key);
+        self.write(async move |connection, at| {
+            Ok(remove.bind(at.now).execute(connection).await?.rows_affected() > 0)
+        })
+        .await
+    }
+
+    async fn notes(&self, kind: &str) -> Result<BTreeMap<String, Json>> {
+        self.read(async |connection, now| {
+            let notes =
+                "SELECT key, value FROM tidemill_notes WHERE kind = ? AND (expires_at > ?) IS NOT FALSE";
+            let notes: Vec<(String, String)> =
+                sqlx::query_as(notes).bind(kind).bind(now).fetch_all(connection).await?;
+            Ok(notes.into_iter().map(|(key, value)| (key, Json::from_stored(value))).collect())
+        })
+        .await
+    }
+}

@@ -1,0 +1,278 @@
+//! Leases messages: one look at all the queues asked for, then a visit to each that has something due.
+
+mod candidates;
+mod groups;
+mod rates;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use sqlx::{Row, SqliteConnection};
+use tidemill_queue_core::{Claim, Claimed, Delivery, Limits};
+
+use self::candidates::{Candidate, Terms};
+use self::rates::{WHOLE_QUEUE, Window};
+use super::error::Step;
+use super::ledger::offer_turns;
+use super::sql::{FetchJson, RUNNING, between, earliest_due, list, micros, statement};
+use super::writer::{Moment, RECOVERY};
+
+/// A [`Claim`] that can travel to the writer's thread.
+pub(super) struct Request {
+    queues: Vec<Arc<str>>,
+    worker: String,
+    token: i64,
+    room: Room,
+    lease: i64,
+    take_lapsed: bool,
+}
+
+impl Request {
+    pub(super) fn new(claim: &Claim<'_>, token: i64) -> Self {
+        let mut seen = HashSet::new();
+        Self {
+            queues: claim.queues.iter().filter(|&queue| seen.insert(queue)).cloned().collect(),
+            worker: claim.worker.to_owned(),
+            token,
+            // A claim always has room for one message, however large.
+            room: Room { messages: claim.limit.min(i32::MAX as usize), bytes: claim.max_bytes.max(1) },
+            lease: micros(claim.lease),
+            take_lapsed: claim.take_lapsed,
+        }
+    }
+
+    /// Leases that ended by this time may be taken over. The holders of later ones were kept waiting too.
+    fn lapsed_by(&self, moment: Moment) -> Option<i64> {
+        let by = moment.stalled_since.map_or(moment.asked_at, |since| since - self.lease);
+        self.take_lapsed.then_some(by.min(moment.now))
+    }
+}
+
+/// What a claim can still take.
+#[derive(Clone, Copy)]
+struct Room {
+    messages: usize,
+    bytes: usize,
+}
+
+impl Room {
+    fn left(self) -> usize {
+        if self.bytes == 0 { 0 } else { self.messages }
+    }
+}
+
+/// One queue that is not paused, before the claim takes anything from it.
+#[derive(Deserialize)]
+struct Outlook {
+    position: usize,
+    limits: Option<Limits>,
+    /// Counted only under a concurrency limit.
+    running: usize,
+    window: Option<Window>,
+    ungrouped_at: Option<i64>,
+    turn_at: Option<i64>,
+    lapse_at: Option<i64>,
+}
+
+impl Outlook {
+    fn limits(&self) -> Limits {
+        self.limits.unwrap_or_default()
+    }
+
+    /// How many messages may start, as far as the limits of the whole queue go.
+    fn allowance(&self) -> usize {
+        free_slots(self.limits().concurrency, self.running)
+            .min(rates::allowance(self.limits().rate, self.window))
+    }
+
+    /// When a message may next start, unless that depends on a settlement.
+    fn next_start(&self, now: i64) -> Option<i64> {
+        let limits = self.limits();
+        let due_at = self.ungrouped_at.into_iter().chain(self.turn_at).min();
+        let spent = limits.rate.filter(|&rate| rates::allowance(Some(rate), self.window) == 0);
+        let open_at = spent.map_or(now, |rate| rates::next_opening(rate, self.window, now));
+        due_at.filter(|_| free_slots(limits.concurrency, self.running) > 0).map(|due_at| due_at.max(open_at))
+    }
+}
+
+fn free_slots(limit: Option<u32>, running: usize) -> usize {
+    limit.map_or(usize::MAX, |limit| (limit as usize).saturating_sub(running))
+}
+
+pub(super) async fn claim(
+    connection: &mut SqliteConnection,
+    moment: Moment,
+    request: Request,
+) -> Step<Claimed> {
+    let (now, lapsed_by) = (moment.now, request.lapsed_by(moment));
+    let terms = Terms { worker: request.worker, token: request.token, now, until: now + request.lease };
+    let (mut room, mut deliveries) = (request.room, Vec::new());
+    let (mut visited, mut unvisited) = (Vec::new(), Vec::new());
+
+    for outlook in survey(connection, &request.queues, now).await? {
+        let lapsed_by = lapsed_by.filter(|&by| outlook.lapse_at.is_some_and(|at| at <= by));
+        if lapsed_by.is_none() && outlook.next_start(now) != Some(now) {
+            unvisited.push(outlook);
+            continue;
+        }
+        let queue = &request.queues[outlook.position];
+        let visit = Visit {
+            terms: &terms,
+            queue,
+            limits: outlook.limits(),
+            room: &mut room,
+            allowance: outlook.allowance(),
+            lapsed: Vec::new(),
+            deliveries: &mut deliveries,
+        };
+        visit.run(connection, &outlook, lapsed_by).await?;
+        if room.left() == 0 {
+            return Ok(Claimed { deliveries, retry_in: None });
+        }
+        visited.push(queue.clone());
+    }
+
+    let outlooks = unvisited.into_iter().chain(survey(connection, &visited, now).await?);
+    let waits = outlooks.flat_map(|outlook| {
+        let lapse = outlook.lapse_at.filter(|_| request.take_lapsed);
+        // A lease that has lapsed and is still there was spared, for its holder to renew.
+        let lapse = lapse.map(|at| if at <= now { RECOVERY } else { between(now, at) });
+        outlook.next_start(now).map(|at| between(now, at)).into_iter().chain(lapse)
+    });
+    let retry_in: Option<Duration> = waits.min();
+    Ok(Claimed { deliveries, retry_in })
+}
+
+async fn survey(connection: &mut SqliteConnection, queues: &[Arc<str>], now: i64) -> Step<Vec<Outlook>> {
+    if queues.is_empty() {
+        return Ok(Vec::new());
+    }
+    let outlooks = statement!(
+        "SELECT json_group_array(json_array(
+             asked.key, json(limits),
+             iif(limits ->> 'concurrency' IS NULL, 0, (SELECT count(*) FROM {RUNNING} AND queue = asked.value)),
+             CASE WHEN limits ->> 'rate' IS NOT NULL THEN {} END,
+             {},
+             (SELECT min(at) FROM tidemill_turns INDEXED BY tidemill_turns_by_time WHERE queue = asked.value),
+             (SELECT min(locked_until) FROM {RUNNING} AND queue = asked.value)))
+         FROM json_each(?1) AS asked LEFT JOIN tidemill_settings AS settings ON settings.queue = asked.value
+         WHERE paused IS NOT TRUE",
+        rates::window("asked.value", &format!("'{WHOLE_QUEUE}'")),
+        earliest_due("asked.value", "NULL"),
+    );
+    outlooks.bind(list(queues)?).bind(now).fetch_json(connection).await
+}
+
+/// A claim at work on one queue.
+struct Visit<'a> {
+    terms: &'a Terms,
+    queue: &'a Arc<str>,
+    limits: Limits,
+    room: &'a mut Room,
+    /// How many more messages may start. Taking over a lapsed lease is not a start.
+    allowance: usize,
+    /// Lapsed leases that have not been taken yet.
+    lapsed: Vec<Candidate>,
+    deliveries: &'a mut Vec<Delivery>,
+}
+
+impl Visit<'_> {
+    async fn run(
+        mut self,
+        connection: &mut SqliteConnection,
+        outlook: &Outlook,
+        lapsed_by: Option<i64>,
+    ) -> Step<()> {
+        let (queue, now) = (&**self.queue, self.terms.now);
+        let mut has_grouped = outlook.turn_at.is_some_and(|at| at <= now);
+        let mut has_ungrouped = outlook.ungrouped_at.is_some_and(|at| at <= now);
+        if let Some(by) = lapsed_by {
+            self.lapsed = candidates::lapsed(connection, queue, by, self.room.left()).await?;
+            let turns: Vec<_> = self.lapsed.iter().filter_map(|it| Some((queue, it.group()?, now))).collect();
+            offer_turns(connection, &turns).await?;
+            has_grouped |= !turns.is_empty();
+            has_ungrouped |= turns.len() < self.lapsed.len();
+        }
+
+        if has_grouped && has_ungrouped {
+            self.take_from_both(connection).await?;
+        } else {
+            self.take(connection, has_grouped, usize::MAX).await?;
+        }
+        // Limits may have ended the turns early, but they do not hold lapsed leases back.
+        let lapsed = std::mem::take(&mut self.lapsed);
+        self.take_in_order(connection, lapsed, usize::MAX).await?;
+
+        match (self.limits.rate, outlook.allowance() - self.allowance) {
+            (Some(rate), started @ 1..) => {
+                rates::record(connection, queue, now, rate, &[(WHOLE_QUEUE, outlook.window, started)]).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Grouped and ungrouped messages get half each, and what one side leaves goes to the other.
+    /// They go first by turns, so that even claims of one message serve both.
+    async fn take_from_both(&mut self, connection: &mut SqliteConnection) -> Step<()> {
+        let queue = &**self.queue;
+        let flag = statement!("SELECT groups_go_first FROM tidemill_queues WHERE queue = ?1").bind(queue);
+        let groups_go_first: bool = flag.fetch_one(&mut *connection).await?.try_get(0)?;
+        if self.take(connection, groups_go_first, self.room_for_starts().div_ceil(2)).await? > 0 {
+            statement!("UPDATE tidemill_queues SET groups_go_first = NOT groups_go_first WHERE queue = ?1")
+                .bind(queue)
+                .execute(&mut *connection)
+                .await?;
+        }
+        self.take(connection, !groups_go_first, usize::MAX).await?;
+        self.take(connection, groups_go_first, usize::MAX).await.map(drop)
+    }
+
+    async fn take(&mut self, connection: &mut SqliteConnection, grouped: bool, quota: usize) -> Step<usize> {
+        if grouped {
+            return self.take_grouped(connection, quota).await;
+        }
+        let most = quota.min(self.room_for_starts());
+        if most == 0 {
+            return Ok(0);
+        }
+        let mut offered = candidates::ungrouped(connection, self.queue, self.terms.now, most).await?;
+        offered.extend(self.lapsed.extract_if(.., |candidate| candidate.group().is_none()));
+        self.take_in_order(connection, offered, quota).await
+    }
+
+    async fn take_in_order(
+        &mut self,
+        connection: &mut SqliteConnection,
+        mut offered: Vec<Candidate>,
+        quota: usize,
+    ) -> Step<usize> {
+        offered.sort_unstable_by_key(Candidate::rank);
+        let count = offered.iter().take(quota).take_while(|candidate| self.admit(candidate)).count();
+        self.lapsed.extend(offered.drain(count..).filter(Candidate::is_lapsed));
+        self.lease(connection, offered).await?;
+        Ok(count)
+    }
+
+    fn room_for_starts(&self) -> usize {
+        self.room.left().min(self.allowance)
+    }
+
+    /// Makes room for `candidate`, if there is any.
+    fn admit(&mut self, candidate: &Candidate) -> bool {
+        let starts = usize::from(!candidate.is_lapsed());
+        let fits = self.room.left() > 0 && self.allowance >= starts;
+        if fits {
+            self.allowance -= starts;
+            self.room.messages -= 1;
+            self.room.bytes = self.room.bytes.saturating_sub(candidate.payload_bytes());
+        }
+        fits
+    }
+
+    async fn lease(&mut self, connection: &mut SqliteConnection, taken: Vec<Candidate>) -> Step<()> {
+        self.deliveries.extend(candidates::lease(connection, self.terms, self.queue, taken).await?);
+        Ok(())
+    }
+}

@@ -1,0 +1,111 @@
+//! The bookkeeping that goes with a change to messages, gathered over a batch and written once.
+
+use std::collections::BTreeMap;
+
+use sqlx::SqliteConnection;
+use tidemill_queue_core::Status;
+
+use super::error::Step;
+use super::sql::write_rows;
+
+/// Changes to one row of `tidemill_queues`.
+#[derive(Default)]
+struct Counts {
+    live: i64,
+    completed: i64,
+    failed: i64,
+    dlq: i64,
+    cancelled: i64,
+    completed_total: i64,
+    failures_total: i64,
+}
+
+impl Counts {
+    fn of(&mut self, status: Status) -> &mut i64 {
+        match status {
+            Status::Pending | Status::Running => &mut self.live,
+            Status::Completed => &mut self.completed,
+            Status::Failed => &mut self.failed,
+            Status::Dlq => &mut self.dlq,
+            Status::Cancelled => &mut self.cancelled,
+        }
+    }
+}
+
+/// Counts to change, and groups whose way may have become free.
+#[derive(Default)]
+pub(super) struct Ledger<'a> {
+    counts: BTreeMap<&'a str, Counts>,
+    turns: Vec<(&'a str, &'a str, i64)>,
+}
+
+impl<'a> Ledger<'a> {
+    /// A message changed its status; `None` stands for not being stored.
+    pub(super) fn moved(&mut self, queue: &'a str, from: Option<Status>, to: Option<Status>) {
+        let counts = self.counts.entry(queue).or_default();
+        if let Some(from) = from {
+            *counts.of(from) -= 1;
+        }
+        if let Some(to) = to {
+            *counts.of(to) += 1;
+            counts.completed_total += i64::from(to == Status::Completed);
+        }
+    }
+
+    pub(super) fn failed(&mut self, queue: &'a str) {
+        self.counts.entry(queue).or_default().failures_total += 1;
+    }
+
+    /// Has a claim look at `group`, if there is one, no later than `at`.
+    pub(super) fn offer_turn(&mut self, queue: &'a str, group: Option<&'a str>, at: i64) {
+        let turn = group.map(|group| (queue, group, at));
+        if turn.as_ref() != self.turns.last() {
+            self.turns.extend(turn);
+        }
+    }
+
+    pub(super) async fn write(self, connection: &mut SqliteConnection) -> Step<()> {
+        write_rows(
+            connection,
+            "INSERT INTO tidemill_queues
+                 (queue, live, completed, failed, dlq, cancelled, completed_total, failures_total)",
+            "ON CONFLICT DO UPDATE SET
+                 live = live + excluded.live, completed = completed + excluded.completed,
+                 failed = failed + excluded.failed, dlq = dlq + excluded.dlq,
+                 cancelled = cancelled + excluded.cancelled,
+                 completed_total = completed_total + excluded.completed_total,
+                 failures_total = failures_total + excluded.failures_total",
+            &Vec::from_iter(self.counts),
+            |values, (queue, it)| {
+                values.push_bind(*queue);
+                for count in [
+                    it.live,
+                    it.completed,
+                    it.failed,
+                    it.dlq,
+                    it.cancelled,
+                    it.completed_total,
+                    it.failures_total,
+                ] {
+                    values.push_bind(count);
+                }
+            },
+        )
+        .await?;
+        offer_turns(connection, &self.turns).await
+    }
+}
+
+/// Gives each `(queue, group, at)` a turn, unless the group has one as early.
+pub(super) async fn offer_turns(connection: &mut SqliteConnection, turns: &[(&str, &str, i64)]) -> Step<()> {
+    write_rows(
+        connection,
+        "INSERT INTO tidemill_turns (queue, group_key, at)",
+        "ON CONFLICT (queue, group_key) DO UPDATE SET at = excluded.at, id = excluded.id WHERE excluded.at < at",
+        turns,
+        |values, &(queue, group, at)| {
+            values.push_bind(queue).push_bind(group).push_bind(at);
+        },
+    )
+    .await
+}

@@ -1,0 +1,54 @@
+//! The SQLite adapter, on real files.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use chrono::DateTime;
+use tempfile::TempDir;
+use tidemill_queue_core::conformance::Harness;
+use tidemill_queue_db::{Clock, Queue, SqliteQueue};
+
+/// A migrated file in a folder of its own, on a clock that stands still.
+pub(crate) struct Site {
+    queue: SqliteQueue,
+    clock: Clock,
+    folder: TempDir,
+}
+
+impl Site {
+    async fn new() -> Self {
+        let folder = TempDir::new().unwrap();
+        let clock = Clock::manual(DateTime::from_timestamp(1_800_000_000, 0).unwrap());
+        let queue = SqliteQueue::connect(&url(&folder)).await.unwrap().with_clock(clock.clone());
+        queue.migrate().await.unwrap();
+        Self { queue, clock, folder }
+    }
+}
+
+fn path(folder: &TempDir) -> PathBuf {
+    folder.path().join("jobs.db")
+}
+
+fn url(folder: &TempDir) -> String {
+    format!("sqlite:{}", path(folder).display())
+}
+
+#[async_trait]
+impl Harness for Site {
+    fn queue(&self) -> Queue {
+        self.queue.clone().into()
+    }
+
+    async fn advance(&self, by: Duration) {
+        self.clock.advance(by);
+    }
+}
+
+pub(crate) async fn harness() -> Option<Site> {
+    Some(Site::new().await)
+}
+
+mod conformance {
+    tidemill_queue_core::conformance_tests!(crate::sqlite::harness());
+}
