@@ -1,0 +1,249 @@
+//! Turns the user's functions, whatever their payload and result types, into ones that the worker can call.
+
+use std::any::TypeId;
+use std::future::ready;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::Value;
+use tidemill_queue_core::adapter::check_name;
+use tidemill_queue_core::{Error, Json, Payload, Queue};
+
+use crate::routes::{Callee, Reply, Route, RouteOptions};
+use crate::schema::Schema;
+use crate::{Attempt, Context, JobError, JobErrorKind, JobResult, Settled};
+
+const LARGEST_BATCH: usize = 10_000;
+
+type Bind<S> = Box<dyn FnOnce(Arc<S>, Option<Schema>) -> Callee + Send>;
+type Decode<P> = fn(&Json) -> serde_json::Result<P>;
+
+/// A function for the messages of one queue, with its options.
+///
+/// [`Worker::handle`](crate::Worker::handle) makes one for you; build it yourself to set an option or to add it to
+/// a running worker.
+#[must_use]
+pub struct Handler<S = ()> {
+    queue: Arc<str>,
+    schema: Option<Value>,
+    options: RouteOptions,
+    bind: Bind<S>,
+}
+
+impl<S: Send + Sync + 'static> Handler<S> {
+    /// Handles the queue of `P`. Payloads are checked against the schema of `P`, value rules included.
+    pub fn typed<P, R, F>(function: impl Fn(P, Context<S>) -> F + Send + Sync + 'static) -> Self
+    where
+        P: Payload + DeserializeOwned + JsonSchema + 'static,
+        F: Future<Output = JobResult<R>> + Send + 'static,
+        R: Serialize + 'static,
+    {
+        Self::typed_on(P::QUEUE, function).for_payload::<P>()
+    }
+
+    /// As [`typed`](Self::typed), for a queue that is named at run time.
+    pub fn typed_on<P, R, F>(
+        queue: impl AsRef<str>,
+        function: impl Fn(P, Context<S>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        P: DeserializeOwned + JsonSchema + 'static,
+        F: Future<Output = JobResult<R>> + Send + 'static,
+        R: Serialize + 'static,
+    {
+        Self::single(queue.as_ref(), |json| json.decode(), function).schema(&schema_of::<P>())
+    }
+
+    /// Handles any JSON, unless it is given a [`schema`](Self::schema).
+    pub fn untyped<R, F>(
+        queue: impl AsRef<str>,
+        function: impl Fn(Json, Context<S>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = JobResult<R>> + Send + 'static,
+        R: Serialize + 'static,
+    {
+        Self::single(queue.as_ref(), well_formed, function)
+    }
+
+    /// Handles up to `max` messages of `P` a call, without waiting for a batch to fill.
+    ///
+    /// The function returns one result for each message, in their order, or one error for all of them.
+    /// A call takes one slot of the worker's concurrency.
+    pub fn batch<P, R, F>(
+        max: usize,
+        function: impl Fn(Vec<(P, Context<S>)>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        P: Payload + DeserializeOwned + JsonSchema + 'static,
+        F: Future<Output = JobResult<Vec<JobResult<R>>>> + Send + 'static,
+        R: Serialize + 'static,
+    {
+        Self::many(P::QUEUE, max, |json| json.decode(), function).schema(&schema_of::<P>()).for_payload::<P>()
+    }
+
+    /// As [`batch`](Self::batch), for any JSON.
+    pub fn untyped_batch<R, F>(
+        queue: impl AsRef<str>,
+        max: usize,
+        function: impl Fn(Vec<(Json, Context<S>)>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = JobResult<Vec<JobResult<R>>>> + Send + 'static,
+        R: Serialize + 'static,
+    {
+        Self::many(queue.as_ref(), max, well_formed, function)
+    }
+
+    /// Checks payloads against this JSON Schema, in place of a type's own. It cannot refer to files or URLs.
+    pub fn schema(mut self, schema: &Value) -> Self {
+        self.schema = Some(schema.clone());
+        self
+    }
+
+    /// The limit on one attempt, for messages that name none.
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.options.timeout = Some(limit);
+        self
+    }
+
+    /// Drops the handler's future when it outlasts its timeout and the grace, rather than letting it run on.
+    pub fn abort_when_abandoned(mut self) -> Self {
+        self.options.abort_when_abandoned = true;
+        self
+    }
+
+    /// Calls `observer` at the moment an attempt times out, even if the handler never yields.
+    ///
+    /// It runs on the worker's own thread, with a queue handle whose connections are that thread's, and must not
+    /// block. The attempt's outcome is stored only after it has returned, or after 10 s.
+    pub fn on_timeout<F>(
+        mut self,
+        observer: impl Fn(Arc<Attempt>, Queue) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        self.options.on_timeout = Some(Arc::new(move |attempt, queue| observer(attempt, queue).boxed()));
+        self
+    }
+
+    /// Calls `observer` when the database has answered an attempt's outcome. A stopping worker waits for it.
+    pub fn on_settled<F>(mut self, observer: impl Fn(Settled) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        self.options.on_settled = Some(Arc::new(move |settled| observer(settled).boxed()));
+        self
+    }
+
+    /// Messages published by name or from SQL do not carry the type's timeout.
+    fn for_payload<P: Payload>(mut self) -> Self {
+        self.options.timeout = P::TIMEOUT;
+        self
+    }
+
+    fn single<P: 'static, R: Serialize + 'static, F>(
+        queue: &str,
+        decode: Decode<P>,
+        function: impl Fn(P, Context<S>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = JobResult<R>> + Send + 'static,
+    {
+        let bind = move |state: Arc<S>, schema: Option<Schema>| {
+            Callee::One(Box::new(move |attempt| match accept(&attempt, schema.as_ref(), decode) {
+                Ok(payload) => {
+                    function(payload, Context { attempt, state: state.clone() }).map(encode).boxed()
+                }
+                Err(refusal) => ready(Err(refusal)).boxed(),
+            }))
+        };
+        Self { queue: queue.into(), schema: None, options: RouteOptions::new(1), bind: Box::new(bind) }
+    }
+
+    fn many<P: 'static, R: Serialize + 'static, F>(
+        queue: &str,
+        max: usize,
+        decode: Decode<P>,
+        function: impl Fn(Vec<(P, Context<S>)>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = JobResult<Vec<JobResult<R>>>> + Send + 'static,
+    {
+        let bind = move |state: Arc<S>, schema: Option<Schema>| {
+            Callee::Many(Box::new(move |attempts| {
+                let (mut items, mut refusals) = (Vec::new(), Vec::new());
+                for attempt in attempts {
+                    let accepted = accept(&attempt, schema.as_ref(), decode);
+                    let context = Context { attempt, state: state.clone() };
+                    refusals.push(accepted.map(|payload| items.push((payload, context))).err());
+                }
+                let count = items.len();
+                let call: BoxFuture<'_, _> = match count {
+                    0 => ready(Ok(Vec::new())).boxed(),
+                    _ => function(items).map(move |results| encode_all(results?, count)).boxed(),
+                };
+                (refusals, call)
+            }))
+        };
+        Self { queue: queue.into(), schema: None, options: RouteOptions::new(max), bind: Box::new(bind) }
+    }
+
+    pub(crate) fn into_route(self, queue: &Queue, state: &Arc<S>) -> Result<Route, Error> {
+        check_name("queue name", &self.queue)?;
+        let refuse = |what, reason: &str| Error::invalid(what, format!("{reason} (queue {:?})", self.queue));
+        if !(1..=LARGEST_BATCH).contains(&self.options.batch_size) {
+            return Err(refuse("batch size", &format!("it must be between 1 and {LARGEST_BATCH}")));
+        }
+        if self.options.timeout.is_some_and(|limit| limit < Duration::from_millis(1)) {
+            return Err(refuse("timeout", "it must be at least 1 ms"));
+        }
+        let schema = self.schema.as_ref().map(Schema::compile).transpose();
+        let schema = schema.map_err(|reason| refuse("payload schema", &reason))?;
+        Ok(Route::new(self.queue, queue.clone(), (self.bind)(state.clone(), schema), self.options))
+    }
+}
+
+fn schema_of<P: JsonSchema>() -> Value {
+    schemars::schema_for!(P).to_value()
+}
+
+fn well_formed(json: &Json) -> serde_json::Result<Json> {
+    json.decode::<IgnoredAny>().map(|_| json.clone())
+}
+
+/// The payload is decoded from its text, never from the tree that validation may build, so numbers stay exact.
+fn accept<P>(attempt: &Attempt, schema: Option<&Schema>, decode: Decode<P>) -> JobResult<P> {
+    let checked = schema.map_or(Ok(()), |schema| schema.check(attempt.payload()));
+    checked.and_then(|()| decode(attempt.payload()).map_err(|error| error.to_string())).map_err(|reason| {
+        JobError::new(JobErrorKind::InvalidPayload, format_args!("invalid payload: {reason}"))
+    })
+}
+
+fn encode<R: Serialize + 'static>(result: JobResult<R>) -> Reply {
+    let value = result?;
+    if TypeId::of::<R>() == TypeId::of::<()>() {
+        return Ok(None);
+    }
+    // The work is done, so a retry would double it.
+    let json = Json::new(&value).map_err(|error| {
+        JobError::permanent(format_args!("the handler's result cannot be stored: {error}"))
+    })?;
+    Ok((json.as_str() != "null").then_some(json))
+}
+
+fn encode_all<R: Serialize + 'static>(results: Vec<JobResult<R>>, expected: usize) -> JobResult<Vec<Reply>> {
+    if results.len() != expected {
+        let count = results.len();
+        return Err(JobError::retry(format_args!(
+            "the handler returned {count} results for {expected} messages"
+        )));
+    }
+    Ok(results.into_iter().map(encode).collect())
+}

@@ -1,0 +1,106 @@
+//! The handlers that a worker has at present, by queue name.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tidemill_queue_core::{Json, Queue};
+
+use crate::engine::Pace;
+use crate::telemetry::QueueMetrics;
+use crate::{Attempt, JobError, JobResult, Settled, WorkerError};
+
+/// A handler's answer, with its result encoded.
+pub(crate) type Reply = JobResult<Option<Json>>;
+
+/// For each message of a batch, why its payload was refused; and the call for those that were not.
+pub(crate) type BatchCall = (Vec<Option<JobError>>, BoxFuture<'static, JobResult<Vec<Reply>>>);
+
+/// A handler with its types erased. It checks payloads itself.
+pub(crate) enum Callee {
+    One(Box<dyn Fn(Arc<Attempt>) -> BoxFuture<'static, Reply> + Send + Sync>),
+    Many(Box<dyn Fn(Vec<Arc<Attempt>>) -> BatchCall + Send + Sync>),
+}
+
+type TimeoutObserver = Arc<dyn Fn(Arc<Attempt>, Queue) -> BoxFuture<'static, ()> + Send + Sync>;
+type SettledObserver = Arc<dyn Fn(Settled) -> BoxFuture<'static, ()> + Send + Sync>;
+
+pub(crate) struct RouteOptions {
+    pub(crate) batch_size: usize,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) abort_when_abandoned: bool,
+    pub(crate) on_timeout: Option<TimeoutObserver>,
+    pub(crate) on_settled: Option<SettledObserver>,
+}
+
+impl RouteOptions {
+    pub(crate) fn new(batch_size: usize) -> Self {
+        Self { batch_size, timeout: None, abort_when_abandoned: false, on_timeout: None, on_settled: None }
+    }
+}
+
+/// A handler that belongs to a worker.
+pub(crate) struct Route {
+    pub(crate) name: Arc<str>,
+    pub(crate) queue: Queue,
+    pub(crate) callee: Callee,
+    pub(crate) options: RouteOptions,
+    pub(crate) pace: Pace,
+    metrics: OnceLock<QueueMetrics>,
+    retired: AtomicBool,
+}
+
+impl Route {
+    pub(crate) fn new(name: Arc<str>, queue: Queue, callee: Callee, options: RouteOptions) -> Self {
+        let (pace, metrics, retired) = Default::default();
+        Self { name, queue, callee, options, pace, metrics, retired }
+    }
+
+    /// Registered on first use, so that a queue with no traffic makes no series.
+    pub(crate) fn metrics(&self) -> &QueueMetrics {
+        self.metrics.get_or_init(|| QueueMetrics::register(&self.name))
+    }
+
+    /// Whether it was removed or replaced, so that what was claimed for it must not start.
+    pub(crate) fn is_retired(&self) -> bool {
+        self.retired.load(Ordering::Acquire)
+    }
+
+    fn retire(&self) {
+        self.retired.store(true, Ordering::Release);
+    }
+}
+
+pub(crate) type RouteMap = Arc<BTreeMap<Arc<str>, Arc<Route>>>;
+
+/// Copied on write, so the engine works from a snapshot and sees a change by comparing pointers.
+#[derive(Default)]
+pub(crate) struct Routes(Mutex<RouteMap>);
+
+impl Routes {
+    pub(crate) fn snapshot(&self) -> RouteMap {
+        self.0.lock().clone()
+    }
+
+    pub(crate) fn add(&self, route: Route) -> Result<(), WorkerError> {
+        let mut routes = self.0.lock();
+        if routes.contains_key(&route.name) {
+            return Err(WorkerError::DuplicateHandler(route.name.to_string()));
+        }
+        Arc::make_mut(&mut routes).insert(route.name.clone(), Arc::new(route));
+        Ok(())
+    }
+
+    pub(crate) fn replace(&self, route: Route) {
+        let previous = Arc::make_mut(&mut self.0.lock()).insert(route.name.clone(), Arc::new(route));
+        previous.inspect(|route| route.retire());
+    }
+
+    pub(crate) fn remove(&self, name: &str) -> bool {
+        let previous = Arc::make_mut(&mut self.0.lock()).remove(name);
+        previous.inspect(|route| route.retire()).is_some()
+    }
+}
