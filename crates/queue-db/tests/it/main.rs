@@ -1,6 +1,13 @@
 //! The database queues, tested on real files and servers.
 
+mod model;
 #[cfg(feature = "postgres")]
 mod postgres;
+#[cfg(feature = "postgres")]
+mod postgres_clutter;
+#[cfg(feature = "postgres")]
+mod postgres_setup;
+#[cfg(feature = "postgres")]
+mod postgres_transactions;
 #[cfg(feature = "sqlite")]
 mod sqlite;

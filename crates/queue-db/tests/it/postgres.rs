@@ -7,7 +7,9 @@ use chrono::{DateTime, Utc};
 use parking_lot::Mutex;
 use tidemill_queue_core::conformance;
 use tidemill_queue_db::sqlx::{self, AssertSqlSafe};
-use tidemill_queue_db::{PgQueue, Queue};
+use tidemill_queue_db::{Claim, Delivery, PgQueue, Queue};
+
+pub(crate) const DEADLINE: Duration = Duration::from_secs(60);
 
 /// The URL of a schema that nobody uses, or `None` if there is no server to test on.
 pub(crate) fn fresh_url() -> Option<String> {
@@ -81,6 +83,21 @@ impl conformance::Harness for Harness {
     async fn advance(&self, by: Duration) {
         let later = *self.now.lock() + by;
         self.set_clock(later).await;
+    }
+}
+
+pub(crate) async fn claim(queue: &Queue, name: &str, limit: usize) -> Vec<Delivery> {
+    let (queues, lease) = (&[name.into()], Duration::from_secs(600));
+    let claim = Claim { queues, worker: "tester", limit, max_bytes: usize::MAX, lease, take_lapsed: true };
+    queue.claim(&claim).await.unwrap().deliveries
+}
+
+/// Asks again until the answer is yes.
+pub(crate) async fn until(mut holds: impl AsyncFnMut() -> bool) {
+    let started = std::time::Instant::now();
+    while !holds().await {
+        assert!(started.elapsed() < DEADLINE, "the condition never held");
+        tokio::time::sleep(Duration::from_millis(5)).await;
     }
 }
 

@@ -113,7 +113,6 @@ create function tidemill.pick_from_groups(
 ) language plpgsql as $$
 declare
     v_waiting text[];
-    v_left integer;
     g record;
     v_got record;
     v_share bigint;
@@ -136,13 +135,17 @@ begin
             select position from tidemill.turns
             where group_key <> '' and group_key = t.group_key and queue = q.name order by at, position limit 1
         )
-        limit p_limit + 16
+        limit 16 + case when q.group_concurrency = 1 then p_limit else least(p_limit, 200) end
     );
-    v_left := cardinality(v_waiting);
 
     -- One statement reads the turns and the messages, so a turn is never dropped before what caused it is seen.
     for g in
-        select name, turns, rate.room as rate_room, rate.rises_at, slots.room as slot_room, head.*
+        select name, turns, rate.room as rate_room, rate.rises_at, slots.room as slot_room, head.*,
+            -- The groups, from this one on, among which the rest of the claim is shared.
+            count(*) filter (where least(slots.room, rate.room, 1) = 1 and q.group_concurrency is distinct from 1 and (
+                select true from tidemill.messages
+                where queue = q.name and group_key = name and waiting_on = 0 and not has_slot limit 1
+            )) over (rows between current row and unbounded following) as sharers
         from unnest(v_waiting) name,
         lateral (select array(
             select ctid from tidemill.turns where group_key <> '' and group_key = name and queue = q.name
@@ -176,7 +179,7 @@ begin
             end if;
         else
             -- In a large claim a group gets several at a turn, which costs far less than a turn for each.
-            v_share := greatest((p_limit - cardinality(picked) + v_left - 1) / v_left, p_limit / 100);
+            v_share := greatest((p_limit - cardinality(picked) - 1) / greatest(g.sharers, 1) + 1, p_limit / 100);
             v_share := least(v_share, p_limit - cardinality(picked), g.slot_room, g.rate_room);
             v_got := tidemill.pick(q.name, g.name, v_share, p_bytes - bytes, p_now, null, '{}', '{}', '{}');
             v_count := cardinality(v_got.picked);
@@ -194,7 +197,6 @@ begin
                 else v_got.next_due
             end;
         end if;
-        v_left := v_left - 1;
         v_served := array_append(v_served, g.name);
         v_counts := array_append(v_counts, v_count);
         v_nexts := array_append(v_nexts, v_next);

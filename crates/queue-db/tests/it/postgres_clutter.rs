@@ -1,0 +1,100 @@
+//! Claims stay cheap and complete while old row versions pile up or statistics mislead. Cost is counted in buffers.
+
+use std::time::Duration;
+
+use chrono::Utc;
+use tidemill_queue_db::sqlx::{self, Executor, PgConnection};
+use tidemill_queue_db::{Message, Outcome, Queue};
+
+use crate::postgres::{Harness, claim, until};
+
+async fn pass_through(queue: &Queue, thousands: usize) {
+    for _ in 0..thousands {
+        queue.publish_all((0..1000).map(|n| Message::new("q", &n))).await.unwrap();
+        let mut done = 0;
+        while done < 1000 {
+            let held = claim(queue, "q", 1000).await;
+            let outcomes: Vec<_> =
+                held.iter().map(|it| queue.settlement(it, Outcome::Success(None))).collect();
+            done += queue.adapter().settle(&outcomes).await.unwrap().len();
+        }
+    }
+}
+
+/// The buffers that a statement reads once its plans are cached. Its effects are rolled back.
+async fn buffers(rig: &Harness, connection: &mut PgConnection, sql: &str) -> u64 {
+    let mut plan = String::new();
+    for _ in 0..2 {
+        connection.execute("begin").await.unwrap();
+        let explain = rig.sql(&format!("explain (analyze, buffers, format yaml) {sql}"));
+        plan = sqlx::query_scalar(explain).fetch_one(&mut *connection).await.unwrap();
+        connection.execute("rollback").await.unwrap();
+    }
+    let first =
+        |name| plan.lines().find_map(|line| line.trim().strip_prefix(name)?.parse::<u64>().ok()).unwrap();
+    first("Shared Hit Blocks: ") + first("Shared Read Blocks: ")
+}
+
+fn claim_sql(lanes: &str) -> String {
+    format!("select * from tidemill.claim('{{q}}', 'w', 7, 10, 1000000, '1 min', true, '', true, {lanes})")
+}
+
+#[tokio::test]
+async fn plans_made_for_an_empty_table_stay_cheap_on_a_full_one() {
+    let Some(rig) = Harness::live().await else { return };
+    pass_through(&rig.queue, 1).await;
+    rig.execute("vacuum analyze tidemill.messages").await;
+    let mut connection = rig.queue.pool().acquire().await.unwrap();
+    let fill = async |count: u32| {
+        let future = Message::new("q", &0).priority(1).delay(Duration::from_secs(3600));
+        let kinds = [Message::new("q", &0), future, Message::new("other", &0)];
+        rig.queue.publish_all((0..count).flat_map(|_| kinds.clone())).await.unwrap();
+    };
+    let claim = claim_sql("'{}', '{}', '{}', '{}'");
+    let claim_and_settle = format!(
+        "select tidemill.settle(array_agg(id order by id), array_agg(7::bigint), '{{}}', '{{}}', '{{}}', '{{}}', '{{}}',
+            '{{}}', null, false) from ({claim}) claimed where id is not null"
+    );
+
+    fill(10).await;
+    let small = buffers(&rig, &mut connection, &claim_and_settle).await;
+    fill(20_000).await;
+    let large = buffers(&rig, &mut connection, &claim_and_settle).await;
+    assert!(large < small * 2, "{small} buffers grew to {large}");
+}
+
+#[tokio::test]
+async fn a_held_snapshot_neither_slows_claims_nor_hides_messages() {
+    let Some(rig) = Harness::live().await else { return };
+    let queue = &rig.queue;
+    let mut late = queue.pool().begin().await.unwrap();
+    let late_id = queue.in_tx(&mut late).publish_to("q", &"late").await.unwrap().id;
+    let replayed = queue.publish_to("q", &"replayed").await.unwrap().id;
+    queue.finish(claim(queue, "q", 1).await[0].lease, Outcome::Permanent("no".into())).await.unwrap();
+    let handed_back = queue.publish_to("q", &"handed back").await.unwrap().id;
+    let lease = claim(queue, "q", 1).await[0].lease;
+    // `late` is open, so nothing that passes through can be cleaned up.
+    pass_through(queue, 10).await;
+
+    let mut connection = queue.pool().acquire().await.unwrap();
+    let from_head = buffers(&rig, &mut connection, &claim_sql("'{}', '{}', '{}', '{}'")).await;
+    let resumed = buffers(&rig, &mut connection, &claim_sql("'{q}', '{100}', array[now()], '{0}'")).await;
+    assert!(resumed * 10 < from_head, "{resumed} buffers from a position, {from_head} from the head");
+
+    let mut snapshot = queue.pool().begin_with("begin isolation level repeatable read").await.unwrap();
+    snapshot.execute("select 1").await.unwrap();
+    late.commit().await.unwrap();
+    queue.replay(replayed).await.unwrap();
+    queue.finish(lease, Outcome::Unstarted).await.unwrap();
+    let yesterday = Utc::now() - Duration::from_secs(86_400);
+    let backdated = queue.publish_to("q", &"backdated").scheduled_for(yesterday).await.unwrap().id;
+
+    let mut found = Vec::new();
+    until(async || {
+        found.extend(claim(queue, "q", 10).await.iter().map(|it| it.lease.id));
+        found.len() >= 4
+    })
+    .await;
+    found.sort();
+    assert_eq!(found, [late_id, replayed, handed_back, backdated]);
+}
