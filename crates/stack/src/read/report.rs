@@ -62,8 +62,9 @@ impl Report {
         let (mut line, mut column, mut counted) = (1, 1, 0);
         let diagnostics = faults.into_iter().map(|Located { fault, span }| {
             let start = text.floor_char_boundary(span.start);
-            for character in text[counted..start].chars() {
-                (line, column) = if character == '\n' { (line + 1, 1) } else { (line, column + 1) };
+            for (at, character) in text[counted..start].char_indices() {
+                let ends_line = matches!(character, '\r' | '\n') && !text[counted + at..].starts_with("\r\n");
+                (line, column) = if ends_line { (line + 1, 1) } else { (line, column + 1) };
             }
             counted = start;
             let (excerpt, marked) = excerpt(text, start..text.floor_char_boundary(span.end).max(start));
@@ -98,17 +99,26 @@ impl Report {
 
     fn render(&self, diagnostic: &Diagnostic) -> String {
         let Diagnostic { fault, line, column, excerpt, marked } = diagnostic;
-        let mut group = Level::ERROR
-            .primary_title(fault.problem())
-            .element(Origin::path(&self.file).line(*line).char_column(*column));
-        if !excerpt.is_empty() {
-            let path = Some(fault.path().escape_debug().to_string()).filter(|path| !path.is_empty());
+        let file = printable(&self.file);
+        let title = Level::ERROR.primary_title(printable(fault.problem()));
+        let group = if excerpt.is_empty() {
+            title.element(Origin::path(&file).line(*line).char_column(*column))
+        } else {
+            let path = Some(printable(&fault.path())).filter(|path| !path.is_empty());
             let mark = AnnotationKind::Primary.span(marked.clone()).label(path);
-            group = group.element(Snippet::source(excerpt).line_start(*line).annotation(mark));
-        }
+            title.element(Snippet::source(excerpt).path(&file).line_start(*line).annotation(mark))
+        };
         let help = fault.remedy().map(|remedy| Level::HELP.message(remedy));
-        Renderer::plain().render(&[group.elements(help)])
+        // The renderer counts the column within the excerpt, which need not start where its line does.
+        let counted = excerpt[..marked.start].chars().count() + 1;
+        let [wrong, right] = [counted, *column].map(|column| format!("{file}:{line}:{column}\n"));
+        Renderer::plain().render(&[group.elements(help)]).replacen(&wrong, &right, 1)
     }
+}
+
+/// Text without the control characters that could steer a terminal.
+fn printable(text: &str) -> String {
+    text.replace(|character: char| character.is_control() && character != '\t', "\u{fffd}")
 }
 
 impl fmt::Display for Report {
@@ -117,7 +127,7 @@ impl fmt::Display for Report {
             write!(f, "{}\n\n", self.render(diagnostic))?;
         }
         let count = self.diagnostics.len();
-        let file = self.file.replace(char::is_control, "\u{fffd}");
+        let file = printable(&self.file);
         write!(f, "{file}: {count} {}", if count == 1 { "fault" } else { "faults" })
     }
 }
@@ -125,8 +135,11 @@ impl fmt::Display for Report {
 /// The text around `span` on its first line, and the part of that text which `span` covers.
 fn excerpt(text: &str, span: Span) -> (String, Span) {
     let from = text.floor_char_boundary(span.start.saturating_sub(CONTEXT_BYTES));
-    let before = text[from..span.start].rsplit('\n').next().unwrap_or_default();
+    let before = text[from..span.start].rsplit(['\r', '\n']).next().unwrap_or_default();
     let after = &text[span.start..text.floor_char_boundary(span.start + CONTEXT_BYTES)];
     let after = after.split(['\r', '\n']).next().unwrap_or_default();
-    ([before, after].concat(), before.len()..before.len() + span.len().min(after.len()))
+    let (marked, after) = after.split_at(span.len().min(after.len()));
+    let [before, marked, after] = [before, marked, after].map(printable);
+    let span = before.len()..before.len() + marked.len();
+    ([before, marked, after].concat(), span)
 }

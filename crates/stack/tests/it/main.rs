@@ -1,0 +1,4 @@
+//! The public API of `tidemill-stack`.
+
+mod migrating;
+mod reading;
