@@ -14,7 +14,8 @@ record! {
         /// The inside of an async function that takes `ctx`.
         "source" source: String => &str = Text::NON_EMPTY,
         /// What the script may do through `ctx`.
-        "capabilities" capabilities: Vec<Capability> => &[Capability] = Or(List(nested::<Capability>()), Vec::new()),
+        "capabilities" capabilities: Vec<Capability> => &[Capability] =
+            Or(List(nested::<Capability>()), Vec::new()),
         /// The heap limit in MiB, in place of the default of 32.
         "memoryMb" memory_mb: Option<u32> => Option<u32> = Optional(Int(1, 256)),
     }

@@ -30,7 +30,8 @@ record! {
         /// The id of the organization that the job runs for.
         "organization" organization: Option<String> => Option<&str> = Optional(Text::NON_EMPTY),
         /// How failed runs are retried. Without one there is a single attempt.
-        "retryPolicy" retry_policy: Option<RetryPolicy> => Option<&RetryPolicy> = Optional(nested::<RetryPolicy>()),
+        "retryPolicy" retry_policy: Option<RetryPolicy> => Option<&RetryPolicy> =
+            Optional(nested::<RetryPolicy>()),
         /// The limit on one attempt; milliseconds in a file.
         "timeoutMs" timeout: Option<u64> => Option<Duration> = Optional(Int::at_least(1)),
         /// Whether the job is scheduled. A disabled job is still validated.
@@ -48,7 +49,8 @@ record! {
         /// Written by package loaders; kept and not used.
         "_lock" lock: Option<&'static str> = Optional(OneOf(&["none", "no-overlay", "no-delete", "full"])),
         /// Written by package loaders; kept and not used.
-        "_lockSource" lock_source: Option<&'static str> = Optional(OneOf(&["artifact", "package", "env-forced"])),
+        "_lockSource" lock_source: Option<&'static str> =
+            Optional(OneOf(&["artifact", "package", "env-forced"])),
         /// Written by package loaders; kept and not used.
         "_lockReason" lock_reason: Option<String> = Optional(Text::ANY.at_most(500)),
         /// Written by package loaders; kept and not used.

@@ -31,8 +31,14 @@ record! {
     }
     Whole::with(Keys {
         removed: removed::MAPPING,
-        ignored: &["_packageId", "_packageVersion", "_provenance", "_lock", "_lockSource", "_lockReason", "_lockDocsUrl"],
-        synonyms: &[("targetObject", &["object"]), ("fieldMapping", &["fields"]), ("upsertKey", &["key", "matchKey"])],
+        ignored: &[
+            "_packageId", "_packageVersion", "_provenance", "_lock", "_lockSource", "_lockReason", "_lockDocsUrl",
+        ],
+        synonyms: &[
+            ("targetObject", &["object"]),
+            ("fieldMapping", &["fields"]),
+            ("upsertKey", &["key", "matchKey"]),
+        ],
         ..Keys::STRICT
     })
 }
@@ -129,7 +135,10 @@ record! {
         "watermark" watermark: Option<Watermark> => Option<&Watermark> = Optional(nested::<Watermark>()),
     }
     Whole::with(Keys {
-        misplaced: &[("schedule", "the job that pulls has the schedule"), ("auth", "the connector has the `auth`")],
+        misplaced: &[
+            ("schedule", "the job that pulls has the schedule"),
+            ("auth", "the connector has the `auth`"),
+        ],
         ..Keys::STRICT
     })
 }

@@ -20,7 +20,8 @@ record! {
         /// A name for people.
         "label" label: Option<String> => Option<&str> = Optional(Text::ANY),
         /// The columns, by name. Every record also has an `id`.
-        "fields" fields: BTreeMap<String, Field> => &BTreeMap<String, Field> = Map(FIELD_NAME, nested::<Field>()),
+        "fields" fields: BTreeMap<String, Field> => &BTreeMap<String, Field> =
+            Map(FIELD_NAME, nested::<Field>()),
         /// Whether and how rows belong to organizations.
         "tenancy" tenancy: Option<ObjectTenancy> = Optional(nested::<ObjectTenancy>()),
         /// ObjectStack's validation rules. They cannot be enforced, so they make the object read-only.

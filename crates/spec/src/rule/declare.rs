@@ -155,7 +155,9 @@ macro_rules! record {
 
         $crate::rule::declare::entry_points!($vis $name, [$($doc)*], |generator| {
             let mut schema = Self::WHOLE.keys.schema();
-            $($crate::rule::declare::describe_field(&mut schema, ($key, &[$($field_doc),*]), &$rule, generator);)*
+            $($crate::rule::declare::describe_field(
+                &mut schema, ($key, &[$($field_doc),*]), &$rule, generator,
+            );)*
             (Self::WHOLE.describe)(&mut schema, generator);
             schema
         });
@@ -223,7 +225,9 @@ macro_rules! words {
             }
         }
 
-        $crate::rule::declare::entry_points!(pub $name, [$($doc)*], |_| serde_json::json!({"enum": [$($word),*]}));
+        $crate::rule::declare::entry_points!(pub $name, [$($doc)*], |_| {
+            serde_json::json!({"enum": [$($word),*]})
+        });
     };
 }
 
