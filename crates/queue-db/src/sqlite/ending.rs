@@ -137,8 +137,8 @@ async fn release_dependants(
         let release = statement!(
             "UPDATE tidemill_messages SET waiting_on = waiting_on - freed.links
              FROM (SELECT child, count(*) AS links
-                   FROM json_each(?1) AS ended CROSS JOIN tidemill_links ON parent = ended.value
-                   WHERE is_follower OR parent IN (SELECT value FROM json_each(?2)) GROUP BY child) AS freed
+                   FROM json_each(?1) AS ended CROSS JOIN tidemill_links AS link ON link.parent = ended.value
+                   WHERE is_follower OR link.parent IN (SELECT value FROM json_each(?2)) GROUP BY child) AS freed
              WHERE id = freed.child
              RETURNING queue, group_key, waiting_on = 0"
         );

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use sqlx::{Connection, Sqlite, SqliteConnection};
+use futures_util::FutureExt;
+use sqlx::SqliteConnection;
 use tidemill_queue_core::adapter::{NewMessage, Settlement, Transaction};
 use tidemill_queue_core::{Published, Result, Topic, Verdict};
 
@@ -24,16 +25,37 @@ impl CallersTransaction<'_> {
     ) -> Result<T> {
         let file = &self.store.file;
         let steps = async {
-            let mut savepoint: sqlx::Transaction<'_, Sqlite> = self.connection.begin().await?;
+            let mut savepoint = Savepoint { connection: self.connection, is_released: false };
+            let connection = &mut *savepoint.connection;
             // SQLite waits for the write lock only in a transaction that has not read yet, so write first.
-            let take_lock = "UPDATE tidemill_counters SET last_id = last_id WHERE FALSE";
-            sqlx::query(take_lock).execute(&mut *savepoint).await?;
-            file.format.ensure(&mut savepoint).await?;
-            let value = work(&mut savepoint, file.now()).await?;
-            savepoint.commit().await.map_err(Failure::Commit)?;
+            let begin = "SAVEPOINT tidemill; UPDATE tidemill_counters SET last_id = last_id WHERE FALSE";
+            sqlx::query(begin).execute(&mut *connection).await?;
+            file.format.ensure(connection).await?;
+            let value = work(connection, file.now()).await?;
+            sqlx::query("RELEASE tidemill").execute(connection).await.map_err(Failure::Commit)?;
+            savepoint.is_released = true;
             Ok(value)
         };
         steps.await.map_err(|failure: Failure| file.explain(failure))
+    }
+}
+
+/// Undoes unfinished work when dropped.
+///
+/// sqlx's own nested transaction will not do: dropped while it begins, it rolls back the caller's transaction too.
+struct Savepoint<'a> {
+    connection: &'a mut SqliteConnection,
+    is_released: bool,
+}
+
+impl Drop for Savepoint<'_> {
+    fn drop(&mut self) {
+        if !self.is_released {
+            for statement in ["ROLLBACK TO tidemill", "RELEASE tidemill"] {
+                // One poll queues a statement on the connection's thread, ahead of whatever the caller sends next.
+                sqlx::query(statement).execute(&mut *self.connection).now_or_never();
+            }
+        }
     }
 }
 
