@@ -5,6 +5,8 @@ mod migration;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod redact;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+mod schedule_rows;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use tidemill_queue_core::adapter::{
-    DueQuery, DueSchedules, JobId, NewMessage, NewRun, RunEnd, RunFilter, RunRow, ScheduleFilter, ScheduleRow,
-    ScheduleRows, ScheduleWrite, Schedules, Written,
+    DueQuery, DueSchedules, JobId, NewMessage, NewRun, RunEnd, RunFilter, RunRow, ScheduleFilter,
+    ScheduleRow, ScheduleRows, ScheduleWrite, Schedules, Written,
 };
 use tidemill_queue_core::{Lease, MessageId, Result};
 
@@ -32,7 +32,8 @@ impl Timetable {
     }
 
     fn put(&mut self, row: ScheduleRow) {
-        self.coming.extend(row.state.next_run_at.filter(|_| !row.state.paused).map(|at| (at, row.id.clone())));
+        self.coming
+            .extend(row.state.next_run_at.filter(|_| !row.state.paused).map(|at| (at, row.id.clone())));
         self.rows.insert(row.id.clone(), row);
     }
 
@@ -49,7 +50,8 @@ impl Timetable {
     }
 
     fn due(&self, query: &DueQuery<'_>, now: Time) -> DueSchedules {
-        let in_scope = |(_, id): &&(Time, JobId)| query.scopes.is_none_or(|scopes| scopes.contains(&id.scope));
+        let in_scope =
+            |(_, id): &&(Time, JobId)| query.scopes.is_none_or(|scopes| scopes.contains(&id.scope));
         let due = self.coming.iter().take_while(|(at, _)| *at <= now).filter(in_scope);
         let (mut rows, mut bytes) = (Vec::new(), 0);
         for (_, id) in due.skip(query.offset as usize).take(query.limit as usize) {

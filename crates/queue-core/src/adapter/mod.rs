@@ -48,7 +48,7 @@ use crate::{Claim, Claimed, Json, Lease, LeaseState, Published, Result, Verdict,
 
 /// The hot path: batch-sized, atomic operations on messages.
 #[async_trait]
-pub trait Adapter: Admin + Registry + Send + Sync + 'static {
+pub trait Adapter: Admin + Registry + Schedules + Send + Sync + 'static {
     /// A short name for logs, such as `postgres`.
     fn name(&self) -> &'static str;
 
@@ -102,7 +102,7 @@ pub trait Adapter: Admin + Registry + Send + Sync + 'static {
 
 /// The operations that can join a transaction of the caller's. They wait for locks as any statement would.
 #[async_trait]
-pub trait Transaction: Send {
+pub trait Transaction: ScheduleTransaction + Send {
     /// As [`Adapter::publish`].
     async fn publish(&mut self, messages: &[NewMessage], window: Duration) -> Result<Vec<Published>>;
 

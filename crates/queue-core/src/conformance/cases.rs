@@ -121,6 +121,16 @@ macro_rules! with_conformance_cases {
                 parents_that_complete_at_once_release_their_child_once,
                 a_child_published_as_its_parent_completes_is_not_left_waiting,
             }
+            schedules {
+                a_schedule_is_read_as_it_was_written,
+                only_a_write_that_finds_its_revision_publishes,
+                one_of_many_racing_writes_wins,
+                schedules_are_listed_in_byte_order,
+                due_schedules_follow_the_storages_clock,
+                an_attempt_begins_once_and_only_under_its_lease,
+                an_attempt_ends_once_with_its_tally_and_notice,
+                attempts_are_filtered_and_swept,
+            }
         }
     };
 }

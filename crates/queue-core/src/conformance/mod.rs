@@ -18,6 +18,7 @@ mod publishing;
 mod queries;
 mod retention;
 mod rig;
+mod schedules;
 
 use std::time::Duration;
 

@@ -10,11 +10,12 @@ use super::errors::{Access, classify, sql_state};
 use super::store::{PATIENCE, Store, decode_all, decode_one};
 use crate::MigrationStatus;
 
-const FIRST_MIGRATION: [&str; 5] = [
+const FIRST_MIGRATION: [&str; 6] = [
     include_str!("sql/tables.sql"),
     include_str!("sql/publish.sql"),
     include_str!("sql/claim.sql"),
     include_str!("sql/settle.sql"),
+    include_str!("sql/schedules.sql"),
     include_str!("sql/admin.sql"),
 ];
 const UNIQUE_VIOLATION: &str = "23505";

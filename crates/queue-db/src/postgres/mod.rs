@@ -10,6 +10,7 @@ mod listen;
 mod migrate;
 mod publish;
 mod rows;
+mod schedules;
 mod schema;
 mod settle;
 mod store;

@@ -8,8 +8,11 @@ use super::error::Step;
 use crate::migration::{self, MigrationStatus};
 
 /// The statements of each migration, from version 1. Each ends by recording itself.
-const MIGRATIONS: [&str; migration::FORMAT as usize] =
-    [concat!(include_str!("schema.sql"), "\nINSERT INTO tidemill_migrations VALUES (1, 1);\n")];
+const MIGRATIONS: [&str; migration::FORMAT as usize] = [concat!(
+    include_str!("schema.sql"),
+    include_str!("schedules.sql"),
+    "\nINSERT INTO tidemill_migrations VALUES (1, 1);\n"
+)];
 
 /// Remembers that the format has been found usable.
 #[derive(Default)]

@@ -14,6 +14,7 @@ mod listen;
 mod migrate;
 mod publish;
 mod records;
+mod schedules;
 mod sql;
 mod store;
 mod upkeep;

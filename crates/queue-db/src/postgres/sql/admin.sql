@@ -205,7 +205,9 @@ declare
 begin
     foreach name in array array[
         'take_keys', 'lock_debounce_keys', 'debounce', 'link', 'claim', 'look_behind', 'renew', 'save_progress',
-        'settle', 'records', 'replay', 'cancel', 'delete_pending', 'delete_dead', 'configure', 'expire', 'sweep'
+        'settle', 'records', 'replay', 'cancel', 'delete_pending', 'delete_dead', 'configure', 'expire', 'sweep',
+        'read_schedules', 'list_schedules', 'due_schedules', 'write_schedules', 'begin_run', 'end_run', 'find_runs',
+        'sweep_runs'
     ] loop
         execute format(
             'alter function tidemill.%I set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off '

@@ -1,0 +1,128 @@
+//! Decides what a due schedule publishes, and what it says about that once the write has won.
+
+use std::collections::{HashMap, HashSet};
+
+use chrono::{DateTime, Utc};
+use tidemill_queue_core::adapter::{ScheduleRow, ScheduleState, ScheduleWrite};
+use tidemill_queue_core::{Json, MessageId, Queue};
+use tidemill_spec::{Misfire, Overlap, Schedule};
+
+use super::timing::{self, CATCH_UP_LIMIT};
+use crate::definition::{Definition, RunRequest};
+use crate::{Failure, FailureStatus, JobId, Result, Trigger, edit};
+
+/// Plans the fires of rows that were read at one instant.
+pub(crate) struct Planner<'a> {
+    queue: &'a Queue,
+    now: DateTime<Utc>,
+    /// The last runs that have not ended.
+    unended: HashSet<MessageId>,
+    parsed: HashMap<Json, Schedule>,
+}
+
+/// What a write will have done, if it is stored.
+#[derive(Default)]
+pub(crate) struct Report {
+    pub(crate) fired: Vec<DateTime<Utc>>,
+    skipped: Vec<Failure>,
+    /// The earliest of the missed instants that a later fire stands in for.
+    merged_since: Option<DateTime<Utc>>,
+}
+
+/// The instant at which `row` fell due, if it has.
+pub(crate) fn due_since(row: &ScheduleRow, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
+    row.state.next_run_at.filter(|&at| at <= now && !row.state.paused)
+}
+
+impl<'a> Planner<'a> {
+    /// Looks up the last runs of the due rows. That need not be atomic with the write: a run that has ended stays
+    /// so, and a newer one changes its row's revision.
+    pub(crate) async fn new(queue: &'a Queue, rows: &[ScheduleRow], now: DateTime<Utc>) -> Result<Self> {
+        let due = rows.iter().filter(|row| due_since(row, now).is_some());
+        let last_runs: Vec<_> = due.filter_map(|row| row.last_message).collect();
+        let records = if last_runs.is_empty() { Vec::new() } else { queue.adapter().get(&last_runs).await? };
+        // A run whose node has died is about to be recorded as failed. The fire waits in line behind it
+        // rather than being lost to it.
+        let unended = records
+            .iter()
+            .filter(|record| record.status.is_live() && record.locked_until.is_none_or(|until| until > now))
+            .map(|record| record.id)
+            .collect();
+        Ok(Self { queue, now, unended, parsed: HashMap::new() })
+    }
+
+    pub(crate) fn now(&self) -> DateTime<Utc> {
+        self.now
+    }
+
+    /// The write that publishes what `row` owes and moves it past now.
+    pub(crate) fn plan(&mut self, row: &ScheduleRow) -> Result<(ScheduleWrite, Report)> {
+        let mut report = Report::default();
+        let Some(cursor) = due_since(row, self.now) else {
+            return Ok((edit::to_state(row, row.state), report));
+        };
+        let definition = Definition::read(row)?;
+        if !self.parsed.contains_key(&definition.schedule) {
+            self.parsed.insert(definition.schedule.clone(), definition.parse_schedule(&row.id)?);
+        }
+        let owed = timing::owed(&self.parsed[&definition.schedule], definition.misfire, cursor, self.now);
+
+        let mut skip = |at, reason| report.skipped.push(skipped(&row.id, at, reason));
+        if owed.fires.is_empty() {
+            skip(cursor, "no node was running, and `misfire: skip` drops what is a minute late".to_owned());
+        } else if owed.dropped && definition.misfire == Misfire::All {
+            skip(
+                cursor,
+                format!("no node was running, and only the latest {CATCH_UP_LIMIT} fires are made up"),
+            );
+        } else if owed.dropped {
+            report.merged_since = Some(cursor);
+        }
+        let overlaps = row.last_message.is_some_and(|id| self.unended.contains(&id));
+        if overlaps && definition.overlap == Overlap::Skip && !owed.catching_up {
+            owed.fires.iter().for_each(|&at| skip(at, "the previous run has not ended".to_owned()));
+        } else {
+            report.fired = owed.fires;
+        }
+
+        let skipped_count = row.state.skipped_count + report.skipped.len() as u64;
+        let mut write =
+            edit::to_state(row, ScheduleState { next_run_at: owed.next, skipped_count, ..row.state });
+        for failure in report.skipped.iter().filter(|_| definition.notify) {
+            write.messages.push(failure.to_message(self.queue)?);
+        }
+        for &scheduled_for in &report.fired {
+            let request = RunRequest { scheduled_for, trigger: Trigger::Schedule, data: None };
+            write.messages.push(definition.message_for(&row.id, request, owed.catching_up)?);
+            write.remember_last = !row.id.is_stored();
+        }
+        // A stored schedule has no history to keep, and spent reminders would pile up.
+        write.state = write.state.filter(|_| owed.next.is_some() || !row.id.is_stored());
+        Ok((write, report))
+    }
+}
+
+fn skipped(id: &JobId, scheduled_for: DateTime<Utc>, reason: String) -> Failure {
+    let (job, scope) = (id.name.clone(), id.scope.clone());
+    Failure { job, scope, status: FailureStatus::Skipped, reason, scheduled_for, attempt: None }
+}
+
+impl Report {
+    pub(crate) fn log(&self, job: &JobId) {
+        metrics::counter!("tidemill_fires_total").increment(self.fired.len() as u64);
+        for Failure { scheduled_for, reason, .. } in &self.skipped {
+            metrics::counter!("tidemill_fires_skipped_total").increment(1);
+            tracing::warn!(job = job.to_string(), %scheduled_for, "fire skipped: {reason}");
+        }
+        if let Some(since) = self.merged_since {
+            tracing::warn!(job = job.to_string(), %since, "fires were missed; only the latest counts");
+        }
+        for scheduled_for in &self.fired {
+            if job.is_stored() {
+                tracing::debug!(schedule = job.name, %scheduled_for, "fired");
+            } else {
+                tracing::info!(job = job.to_string(), %scheduled_for, "fired");
+            }
+        }
+    }
+}

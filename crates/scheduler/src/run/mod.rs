@@ -1,0 +1,10 @@
+//! Runs a job's messages as attempts with a history. Leases, timeouts and retries are the worker's.
+
+pub(crate) mod attempt;
+mod context;
+mod error;
+pub(crate) mod ledger;
+pub(crate) mod orphans;
+
+pub use context::RunContext;
+pub use error::{RunError, RunResult};

@@ -1,0 +1,77 @@
+//! Upkeep of the history: attempts that nobody is left to end, and retention.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use chrono::{DateTime, TimeDelta, Utc};
+use tidemill_queue_core::adapter::{RunEnd, RunFilter, RunRow};
+use tidemill_queue_core::{MessageId, Queue, Record, Status};
+use tidemill_spec::JobExecutionStatus;
+
+use super::ledger::{self, NODE_LOST, Sequel};
+use crate::Result;
+
+const RETENTION: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+const EVERY: Duration = Duration::from_secs(10);
+const STEP: u32 = 1000;
+/// After an outage a live holder renews its lapsed lease well within this.
+const LAPSED_FOR_GOOD: TimeDelta = TimeDelta::minutes(1);
+
+/// Keeps the history in shape until dropped.
+pub(crate) async fn maintain(queue: Queue) {
+    loop {
+        match tidy(&queue).await {
+            Ok(()) => {}
+            Err(error) if error.is_transient() => tracing::debug!(%error, "upkeep of job history must wait"),
+            Err(error) => tracing::warn!(%error, "upkeep of job history failed"),
+        }
+        tokio::time::sleep(EVERY).await;
+    }
+}
+
+pub(crate) async fn tidy(queue: &Queue) -> Result<()> {
+    close(queue, None).await?;
+    while queue.adapter().sweep_runs(RETENTION, STEP).await? == STEP {
+        tokio::task::yield_now().await;
+    }
+    Ok(())
+}
+
+/// Ends the `running` attempts, of one run or of all, whose message has moved on without them. Usually the next
+/// delivery does that, but none comes for a message that was cancelled or given up, or that no node can run.
+pub(crate) async fn close(queue: &Queue, message: Option<MessageId>) -> Result<()> {
+    let status = Some(JobExecutionStatus::Running.as_str().to_owned());
+    let mut filter = RunFilter { status, message, limit: STEP, ..RunFilter::default() };
+    loop {
+        let running = queue.adapter().runs(&filter).await?;
+        let Some(oldest) = running.last() else { return Ok(()) };
+        filter.before = Some(oldest.id);
+        let mut ids: Vec<_> = running.iter().map(|row| row.run.lease.id).collect();
+        ids.sort_unstable();
+        ids.dedup();
+        let now = queue.adapter().now().await?;
+        let records: HashMap<_, _> =
+            queue.adapter().get(&ids).await?.into_iter().map(|it| (it.id, it)).collect();
+        for row in &running {
+            if let Some((end, sequel)) = verdict(row, records.get(&row.run.lease.id), now) {
+                ledger::close(queue, &row.run, &end, sequel).await?;
+            }
+        }
+    }
+}
+
+fn verdict(row: &RunRow, message: Option<&Record>, now: DateTime<Utc>) -> Option<(RunEnd, Sequel)> {
+    let failed = |error, sequel| Some((ledger::ending(JobExecutionStatus::Failed, Some(error)), sequel));
+    let Some(message) = message else { return failed(NODE_LOST, Sequel::Cancelled) };
+    match message.status {
+        Status::Running if message.locked_until.is_none_or(|until| now - until < LAPSED_FOR_GOOD) => None,
+        Status::Running | Status::Pending => {
+            failed(NODE_LOST, Sequel::of_attempt(row.run.attempt, message.max_attempts))
+        }
+        Status::Completed => Some((ledger::ending(JobExecutionStatus::Success, None), Sequel::GiveUp)),
+        Status::Cancelled => failed("the run was cancelled", Sequel::Cancelled),
+        Status::Failed | Status::Dlq => {
+            failed(message.last_error.as_deref().unwrap_or(NODE_LOST), Sequel::GiveUp)
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! A node: it fires the schedules of its scopes and runs their jobs.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tidemill_queue_core::adapter::check_name;
+use tidemill_queue_core::{Queue, Topic};
+use tidemill_spec::Job;
+use tidemill_worker::Worker;
+use tokio::task::JoinSet;
+
+use crate::fire::Timer;
+use crate::job_set::{Handlers, boxed};
+use crate::run::{attempt, orphans};
+use crate::{JobId, JobSet, Jobs, Result, RunContext, RunResult};
+
+/// The scope of the jobs given to [`Scheduler::schedule`].
+pub const DEFAULT_SCOPE: &str = "default";
+
+const DEFAULT_CONCURRENCY: usize = 16;
+
+/// Which part of the work a node does. Any number of nodes may have each role.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Role {
+    /// Fires and runs the jobs of its own scopes, and fires stored schedules.
+    #[default]
+    Both,
+    /// Fires every job and stored schedule in the database, and runs nothing. It needs no handlers.
+    Fire,
+    /// Runs the jobs of its own scopes, and fires nothing.
+    Run,
+}
+
+/// Fires schedules and runs jobs. There is no leader: start one on every node.
+///
+/// Jobs can be added, replaced and removed while it runs. Clones share one node, which stops with the last of them.
+#[derive(Clone)]
+pub struct Scheduler {
+    jobs: Jobs,
+    role: Role,
+    concurrency: usize,
+    shutdown_grace: Duration,
+    node: Arc<Mutex<Node>>,
+}
+
+#[derive(Default)]
+struct Node {
+    scopes: BTreeMap<String, Handlers>,
+    /// Made when it is first needed, by when the options are final.
+    worker: Option<Arc<Worker>>,
+    /// The timer and the upkeep, while it runs.
+    tasks: JoinSet<()>,
+}
+
+impl Scheduler {
+    /// A node with no jobs yet.
+    pub fn new(queue: &Queue) -> Self {
+        Self {
+            jobs: Jobs::new(queue),
+            role: Role::default(),
+            concurrency: DEFAULT_CONCURRENCY,
+            shutdown_grace: Duration::ZERO,
+            node: Arc::default(),
+        }
+    }
+
+    /// How many attempts may run here at once, over all scopes. 16. Set it before the first start.
+    #[must_use]
+    pub fn concurrency(self, concurrency: usize) -> Self {
+        Self { concurrency, ..self }
+    }
+
+    /// Which part of the work this node does. Set it before the first start.
+    #[must_use]
+    pub fn role(self, role: Role) -> Self {
+        Self { role, ..self }
+    }
+
+    /// How long [`run_until`](Self::run_until) lets attempts finish before it signals them. Zero.
+    #[must_use]
+    pub fn shutdown_grace(self, shutdown_grace: Duration) -> Self {
+        Self { shutdown_grace, ..self }
+    }
+
+    /// The client for listing, triggering and pausing jobs, and for stored schedules.
+    pub fn jobs(&self) -> &Jobs {
+        &self.jobs
+    }
+
+    /// Stores `job` in [`DEFAULT_SCOPE`], replacing any of that name, and runs it with `handler`.
+    /// An unchanged schedule keeps its next due time.
+    pub async fn schedule<F>(
+        &self,
+        job: Job,
+        handler: impl Fn(RunContext) -> F + Send + Sync + 'static,
+    ) -> Result<()>
+    where
+        F: Future<Output = RunResult> + Send + 'static,
+    {
+        let notify = self.node.lock().scopes.get(DEFAULT_SCOPE).is_some_and(Handlers::has_hook);
+        self.jobs.define_one(DEFAULT_SCOPE, &job, notify).await?;
+        let (id, handler) = (JobId::new(DEFAULT_SCOPE, job.name()), boxed(handler));
+        let mut node = self.node.lock();
+        node.scopes.entry(id.scope.clone()).or_default().set(&job, handler.clone());
+        self.queue().wakeups().ring(Topic::Schedules);
+        if let Some(worker) = node.worker.as_ref().filter(|_| job.enabled() && self.role != Role::Fire) {
+            worker.replace(attempt::handler(id, worker.id(), handler))?;
+        }
+        Ok(())
+    }
+
+    /// Stores `set` as the whole of its scope, as [`Jobs::define`] does, and attaches its handlers.
+    pub async fn install(&self, set: JobSet) -> Result<()> {
+        self.jobs.define(&set.scope, &set.jobs, set.handlers.has_hook()).await?;
+        self.attach(set)
+    }
+
+    /// Fires and runs the jobs of `set` as they are stored, writing no definitions.
+    /// It replaces the handlers that this node had for the scope.
+    pub fn attach(&self, set: JobSet) -> Result<()> {
+        let JobSet { scope, handlers, .. } = set;
+        check_name("scope", &scope)?;
+        let mut node = self.node.lock();
+        if let Some(worker) = &node.worker {
+            self.subscribe(worker, &scope, &handlers)?;
+            let kept: HashSet<_> = handlers.queues(&scope).collect();
+            let before = node.scopes.get(&scope).into_iter().flat_map(|before| before.queues(&scope));
+            for queue in before.filter(|queue| !kept.contains(queue)) {
+                worker.unsubscribe(&queue);
+            }
+        }
+        node.scopes.insert(scope, handlers);
+        self.queue().wakeups().ring(Topic::Schedules);
+        Ok(())
+    }
+
+    /// Stops firing and running the jobs of `scope` on this node. Attempts under way finish.
+    pub fn detach(&self, scope: &str) {
+        let mut node = self.node.lock();
+        if let (Some(handlers), Some(worker)) = (node.scopes.remove(scope), &node.worker) {
+            for queue in handlers.queues(scope) {
+                worker.unsubscribe(&queue);
+            }
+        }
+    }
+
+    /// Fires what was missed, and goes on in the background. A second call does nothing.
+    pub async fn start(&self) -> Result<()> {
+        let worker = self.worker()?;
+        if self.role == Role::Both {
+            // Before the worker takes over the run of a node that died, which would look like an overlap.
+            let scopes: Vec<_> = self.node.lock().scopes.keys().cloned().collect();
+            match Timer::new(self.queue()).pass(Some(&scopes)).await {
+                Err(error) if !error.is_transient() => return Err(error),
+                _ => {}
+            }
+        }
+        worker.start()?;
+        let tasks = &mut self.node.lock().tasks;
+        if tasks.is_empty() {
+            tasks.spawn(orphans::maintain(self.queue().clone()));
+            if self.role != Role::Run {
+                tasks.spawn(Timer::new(self.queue()).run(self.scopes_to_fire()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Stops firing and claiming, lets attempts finish for up to `grace`, and then does as [`stop`](Self::stop).
+    pub async fn drain(&self, grace: Duration) -> Result<()> {
+        let mut tasks = std::mem::take(&mut self.node.lock().tasks);
+        tasks.shutdown().await;
+        Ok(self.worker()?.drain(grace).await?)
+    }
+
+    /// Stops firing and claiming, signals the attempts under way and waits for them. One that then fails is handed
+    /// back and starts again, on any node, without using an attempt.
+    pub async fn stop(&self) -> Result<()> {
+        self.drain(Duration::ZERO).await
+    }
+
+    /// Resolves when the node has stopped, with the error if it gave up by itself.
+    pub async fn stopped(&self) -> Result<()> {
+        Ok(self.worker()?.stopped().await?)
+    }
+
+    /// Runs until `shutdown` resolves, then drains for the [shutdown grace](Self::shutdown_grace).
+    pub async fn run_until(&self, shutdown: impl Future) -> Result<()> {
+        self.start().await?;
+        let ended = tokio::select! {
+            _ = shutdown => Ok(()),
+            ended = self.stopped() => ended,
+        };
+        ended.and(self.drain(self.shutdown_grace).await)
+    }
+
+    /// Publishes what is due now, and returns how many fires that was. For tests that move a clock.
+    pub async fn fire_due(&self) -> Result<u64> {
+        if self.role == Role::Run {
+            return Ok(0);
+        }
+        let scopes = self.scopes_to_fire()();
+        Ok(Timer::new(self.queue()).pass(scopes.as_deref()).await?.fired)
+    }
+
+    /// Fires what is due now and runs until nothing is due or running here. For tests that move a clock.
+    pub async fn run_until_idle(&self) -> Result<()> {
+        self.fire_due().await?;
+        self.worker()?.run_until_idle().await?;
+        orphans::tidy(self.queue()).await
+    }
+
+    fn queue(&self) -> &Queue {
+        &self.jobs.queue
+    }
+
+    /// The empty scope holds the stored schedules, which belong to every node.
+    fn scopes_to_fire(&self) -> impl Fn() -> Option<Vec<String>> + use<> {
+        let (node, role) = (Arc::downgrade(&self.node), self.role);
+        move || {
+            let own = node.upgrade().map(|node| node.lock().scopes.keys().cloned().collect::<Vec<_>>());
+            (role != Role::Fire).then(|| own.into_iter().flatten().chain([String::new()]).collect())
+        }
+    }
+
+    fn worker(&self) -> Result<Arc<Worker>> {
+        let mut node = self.node.lock();
+        if let Some(worker) = &node.worker {
+            return Ok(worker.clone());
+        }
+        let worker = Worker::new(self.queue(), ()).concurrency(self.concurrency);
+        for (scope, handlers) in &node.scopes {
+            self.subscribe(&worker, scope, handlers)?;
+        }
+        Ok(node.worker.insert(Arc::new(worker)).clone())
+    }
+
+    fn subscribe(&self, worker: &Worker, scope: &str, handlers: &Handlers) -> Result<()> {
+        if self.role != Role::Fire {
+            handlers.for_worker(scope, worker.id()).into_iter().try_for_each(|it| worker.replace(it))?;
+        }
+        Ok(())
+    }
+}

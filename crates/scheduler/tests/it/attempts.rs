@@ -1,0 +1,198 @@
+//! What becomes of a run: statuses, retries, dying nodes and retention.
+
+use serde_json::json;
+use tidemill_queue_core::adapter::{NewRun, RunEnd};
+use tidemill_queue_core::{Claim, Lease, Status};
+use tidemill_scheduler::{
+    FailureStatus, JobExecutionStatus, JobId, RunContext, RunError, RunResult, Trigger,
+};
+
+use crate::rig::*;
+
+on_every_adapter!(
+    each_way_of_ending_has_its_status,
+    retries_wait_as_the_policy_says_across_restarts,
+    a_dead_letter_that_is_replayed_runs_again,
+    a_node_that_dies_in_an_attempt_uses_it_up,
+    a_node_that_dies_outside_an_attempt_costs_nothing,
+    every_retry_may_be_spent_on_a_dying_node,
+    no_attempt_stays_running_when_nobody_takes_over,
+    a_fire_is_not_lost_to_the_run_of_a_dead_node,
+    history_is_kept_for_thirty_days,
+);
+
+/// Plays a node that claims the job's run and is never heard of again.
+async fn claim_and_die(rig: &Rig, job: &str, in_the_attempt: bool) -> TestResult<Lease> {
+    let queues = &[rig.jobs.get(job).await?.queue.into()];
+    let claim =
+        Claim { queues, worker: "doomed", limit: 1, max_bytes: 1 << 20, lease: SECOND, take_lapsed: true };
+    let delivery = rig.queue().claim(&claim).await?.deliveries.remove(0);
+    let run = NewRun {
+        job: JobId::new("app", job),
+        lease: delivery.lease,
+        attempt: delivery.attempt,
+        scheduled_for: minute(0),
+        trigger: "manual".to_owned(),
+        worker: "doomed".to_owned(),
+    };
+    assert!(!in_the_attempt || rig.queue().adapter().begin_run(&run).await?);
+    rig.advance(SECOND).await?;
+    Ok(delivery.lease)
+}
+
+async fn act_as_told(run: RunContext) -> RunResult {
+    (0..5000).for_each(|line| run.log(&format!("line {line}\0")));
+    run.set_detail(json!({"organization": run.organization()}));
+    match run.data().map(|data| data.decode::<String>()).transpose()?.as_deref() {
+        Some("degrade") => run.degrade("3 rows were refused"),
+        Some("fail") => Err("out of paper\0")?,
+        Some("panic") => panic!("out of bounds"),
+        Some("refuse") => Err(RunError::permanent("no such account"))?,
+        Some("time out") => Err(RunError::timeout("out of script time"))?,
+        _ => {}
+    }
+    Ok(())
+}
+
+async fn each_way_of_ending_has_its_status(rig: &Rig) -> TestResult {
+    let job =
+        minutely("job").organization("acme").retry_policy(retries(1, std::time::Duration::ZERO)).build()?;
+    let node = rig.node(rig.set().job(job, act_as_told)).await?;
+    for (order, status, attempt, error) in [
+        ("succeed", JobExecutionStatus::Success, 1, None),
+        ("degrade", JobExecutionStatus::Degraded, 1, Some("3 rows were refused")),
+        ("fail", JobExecutionStatus::Failed, 2, Some("out of paper\u{fffd}")),
+        ("panic", JobExecutionStatus::Failed, 2, Some("the handler panicked: out of bounds")),
+        ("refuse", JobExecutionStatus::Failed, 1, Some("no such account")),
+        ("time out", JobExecutionStatus::Timeout, 2, Some("out of script time")),
+    ] {
+        let run = rig.jobs.replay("job", Some(json!(order).into())).await?;
+        node.run_until_idle().await?;
+        let last = rig.jobs.wait(run).await?;
+        assert_eq!((last.status, last.attempt, last.error.as_deref()), (status, attempt, error));
+        assert_eq!(
+            (last.trigger, last.detail),
+            (Trigger::Replay, Some(json!({"organization": "acme"}).into()))
+        );
+        assert!(last.log.is_some_and(|log| log.len() <= 16 << 10 && log.ends_with("line 4999\u{fffd}\n")));
+    }
+    let told: Vec<_> = rig.failures.lock().iter().map(|it| (it.status, it.attempt.unwrap())).collect();
+    let failed = FailureStatus::Failed;
+    assert_eq!(told, [(failed, 2), (failed, 2), (failed, 1), (FailureStatus::Timeout, 2)]);
+    let job = rig.jobs.get("job").await?;
+    assert_eq!(
+        (job.run_count, job.failure_count, job.last_status),
+        (9, 7, Some(JobExecutionStatus::Timeout))
+    );
+    Ok(())
+}
+
+async fn retries_wait_as_the_policy_says_across_restarts(rig: &Rig) -> TestResult {
+    let set = rig.set().job(minutely("job").retry_policy(retries(3, SECOND)).build()?, act_as_told);
+    rig.node(set.clone()).await?.jobs().trigger("job", Some(json!("fail").into())).await?;
+    for _ in 0..9 {
+        rig.node(set.clone()).await?.run_until_idle().await?;
+        rig.advance(SECOND).await?;
+    }
+    let started = rig.attempts("job").await?.into_iter().map(|it| (it.started_at - minute(0)).num_seconds());
+    assert_eq!(started.collect::<Vec<_>>(), [0, 1, 3, 6]);
+    assert_eq!(rig.failures.lock().len(), 1);
+    Ok(())
+}
+
+async fn a_dead_letter_that_is_replayed_runs_again(rig: &Rig) -> TestResult {
+    let broken = rig.node(rig.set().job(minutely("job").build()?, async |_| Err("a bug".into()))).await?;
+    let run = rig.jobs.trigger("job", None).await?;
+    broken.run_until_idle().await?;
+    rig.queue().replay(run).await?;
+    rig.node_with(minutely("job")).await?.run_until_idle().await?;
+    assert_eq!(rig.outcomes("job").await?, ["1 failed", "1 success"]);
+    Ok(())
+}
+
+async fn a_node_that_dies_in_an_attempt_uses_it_up(rig: &Rig) -> TestResult {
+    let node = rig.node_with(minutely("job")).await?;
+    let run = rig.jobs.trigger("job", None).await?;
+    claim_and_die(rig, "job", true).await?;
+    node.run_until_idle().await?;
+    assert_eq!(rig.outcomes("job").await?, ["1 failed"]);
+    assert_eq!(rig.queue().get(run).await?.map(|it| it.status), Some(Status::Dlq));
+    assert!(matches!(&rig.failures.lock()[..], [failure] if failure.reason.contains("node died")));
+    Ok(())
+}
+
+async fn a_node_that_dies_outside_an_attempt_costs_nothing(rig: &Rig) -> TestResult {
+    let node = rig.node_with(minutely("job")).await?;
+    rig.jobs.trigger("job", None).await?;
+    claim_and_die(rig, "job", false).await?;
+    node.run_until_idle().await?;
+    assert_eq!(rig.outcomes("job").await?, ["1 success"]);
+
+    let run = rig.jobs.trigger("job", None).await?;
+    let done =
+        RunEnd { status: "success".to_owned(), error: None, log: None, detail: None, handed_back: false };
+    rig.queue().adapter().end_run(claim_and_die(rig, "job", true).await?, &done, None).await?;
+    node.run_until_idle().await?;
+    assert_eq!(rig.outcomes("job").await?, ["1 success", "1 success"]);
+    assert_eq!(rig.queue().get(run).await?.map(|it| it.status), Some(Status::Completed));
+    Ok(())
+}
+
+async fn every_retry_may_be_spent_on_a_dying_node(rig: &Rig) -> TestResult {
+    let node = rig.node_with(minutely("job").retry_policy(retries(4, SECOND))).await?;
+    rig.jobs.trigger("job", None).await?;
+    for _ in 0..4 {
+        claim_and_die(rig, "job", true).await?;
+        node.run_until_idle().await?;
+        rig.advance(3 * SECOND).await?;
+    }
+    node.run_until_idle().await?;
+    assert_eq!(rig.outcomes("job").await?, ["1 failed", "2 failed", "3 failed", "4 failed", "5 success"]);
+    assert!(rig.failures.lock().is_empty());
+    Ok(())
+}
+
+async fn no_attempt_stays_running_when_nobody_takes_over(rig: &Rig) -> TestResult {
+    let jobs = [minutely("cancelled").build()?, minutely("unserved").build()?];
+    rig.jobs.define("app", &jobs, true).await?;
+    let cancelled = rig.jobs.trigger("cancelled", None).await?;
+    rig.jobs.trigger("unserved", None).await?;
+    claim_and_die(rig, "cancelled", true).await?;
+    claim_and_die(rig, "unserved", true).await?;
+    rig.queue().cancel(cancelled).await?;
+
+    let bystander = tidemill_scheduler::Scheduler::new(rig.queue());
+    bystander.run_until_idle().await?;
+    assert_eq!(
+        [rig.outcomes("cancelled").await?, rig.outcomes("unserved").await?],
+        [["1 failed"], ["1 running"]]
+    );
+    rig.advance(MINUTE).await?;
+    bystander.run_until_idle().await?;
+    assert_eq!(rig.outcomes("unserved").await?, ["1 failed"]);
+    assert_eq!(rig.queue().queue_size("job-failures:app").await?, 1);
+    Ok(())
+}
+
+async fn a_fire_is_not_lost_to_the_run_of_a_dead_node(rig: &Rig) -> TestResult {
+    let node = rig.node_with(minutely("job")).await?;
+    rig.jobs.trigger("job", None).await?;
+    claim_and_die(rig, "job", true).await?;
+    rig.advance(MINUTE).await?;
+    node.run_until_idle().await?;
+    assert_eq!(rig.outcomes("job").await?, ["1 failed", "1 success"]);
+    Ok(())
+}
+
+async fn history_is_kept_for_thirty_days(rig: &Rig) -> TestResult {
+    let node = rig.node_with(minutely("job")).await?;
+    rig.jobs.pause("job").await?;
+    rig.jobs.trigger("job", None).await?;
+    for (hours, kept) in [(0, 1), (30 * 24, 1), (1, 0)] {
+        rig.advance(hours * HOUR).await?;
+        node.run_until_idle().await?;
+        assert_eq!(rig.attempts("job").await?.len(), kept);
+    }
+    assert_eq!(rig.jobs.get("job").await?.run_count, 1);
+    Ok(())
+}

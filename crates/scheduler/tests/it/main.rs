@@ -1,0 +1,9 @@
+//! The scheduler on every adapter, mostly on a clock that the tests move.
+
+mod attempts;
+mod control;
+mod deploys;
+mod firing;
+mod rig;
+mod running;
+mod stored;
