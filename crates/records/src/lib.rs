@@ -1,1 +1,25 @@
-//! Declared objects as tables, and pulls that fill them, for Tidemill jobs.
+#![doc = include_str!("../README.md")]
+
+pub mod backend;
+mod catalog;
+pub mod connector;
+mod convert;
+mod dates;
+mod error;
+mod filter;
+mod new_rows;
+mod object;
+mod options;
+mod pull;
+mod records;
+mod sql;
+mod store;
+mod tenancy;
+
+pub use connector::Providers;
+pub use error::{Error, Result};
+pub use object::{Affected, ObjectRecords, Record};
+pub use pull::{Pull, PullError, Reason, RefusedRow, Summary};
+pub use records::{Records, Transaction};
+pub use sql::Database;
+pub use store::{Admission, Store};

@@ -1,5 +1,15 @@
-//! Runs the JavaScript body of a Tidemill job in QuickJS.
+#![doc = include_str!("../README.md")]
 
+mod attempt;
+mod bindings;
+mod calls;
+mod engine;
+mod host;
+mod limits;
+mod log;
 mod syntax;
+mod values;
 
+pub use attempt::{Attempt, Outcome};
+pub use log::{LogEntry, LogLevel};
 pub use syntax::{SyntaxError, check};

@@ -33,12 +33,12 @@ thread_local! {
 /// The first syntax error, positioned within `source`.
 pub fn check(source: &str) -> Result<(), SyntaxError> {
     // A kept engine measures its stack from where it was created, so only a new one may refuse a body.
-    let kept = COMPILER.take().filter(|compiler| compile(compiler, source).is_ok());
+    let kept = COMPILER.take().filter(|compiler| compiler.with(|ctx| compile(&ctx, source)).is_ok());
     let compiler = match kept {
         Some(compiler) => compiler,
         None => {
             let compiler = new_compiler().map_err(|error| at_start(error.to_string()))?;
-            compile(&compiler, source)?;
+            compiler.with(|ctx| compile(&ctx, source))?;
             compiler
         }
     };
@@ -53,16 +53,14 @@ fn new_compiler() -> rquickjs::Result<Context> {
     Context::full(&runtime)
 }
 
-fn compile(compiler: &Context, source: &str) -> Result<(), SyntaxError> {
-    compiler.with(|ctx| {
-        compile_between(&ctx, "async function body(ctx) {", source, "}")?;
-        // Only `,` or `)` may follow an arrow function here and neither may follow a declaration, so a
-        // source that closes its function early cannot pass in both forms.
-        if source.contains('}') {
-            compile_between(&ctx, "function body() { (async (ctx) => {", source, "}) }")?;
-        }
-        Ok(())
-    })
+pub(crate) fn compile(ctx: &Ctx<'_>, source: &str) -> Result<(), SyntaxError> {
+    compile_between(ctx, "async function body(ctx) {", source, "}")?;
+    // Only `,` or `)` may follow an arrow function here and neither may follow a declaration, so a
+    // source that closes its function early cannot pass in both forms.
+    if source.contains('}') {
+        compile_between(ctx, "function body() { (async (ctx) => {", source, "}) }")?;
+    }
+    Ok(())
 }
 
 fn compile_between(ctx: &Ctx<'_>, open: &str, source: &str, close: &str) -> Result<(), SyntaxError> {

@@ -1,0 +1,120 @@
+//! A declared object, resolved against the table that holds it.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::{Error, Result, error::quote};
+
+/// What a column holds. Select and lookup fields are text.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// A string without NUL.
+    Text,
+    /// A 64-bit integer or a finite double.
+    Number,
+    /// True or false.
+    Boolean,
+    /// A calendar day.
+    Date,
+    /// An instant, to the microsecond.
+    Datetime,
+    /// Any JSON.
+    Json,
+}
+
+/// A column as the backend found it.
+#[derive(Debug, Clone, Default)]
+pub struct StoredColumn {
+    /// The column's name.
+    pub name: String,
+    /// The backend's own name for its type.
+    pub type_name: String,
+    /// Whether that type holds whole numbers only.
+    pub integer: bool,
+    /// Whether the backend supplies a value when an insert leaves the column out.
+    pub has_default: bool,
+}
+
+/// One column of a [`Table`]. Clones are cheap.
+#[derive(Debug, Clone)]
+pub struct Column {
+    /// The name of the field, and of its column.
+    pub name: Arc<str>,
+    /// What it holds.
+    pub kind: Kind,
+    /// Whether no two rows of one organization may share a value.
+    pub unique: bool,
+    /// What [`Backend::inspect`](super::Backend::inspect) said of it.
+    pub stored: Arc<StoredColumn>,
+    pub(crate) rules: Arc<Rules>,
+}
+
+/// The part of a field's declaration that is enforced above the backend.
+#[derive(Debug, Default)]
+pub(crate) struct Rules {
+    pub(crate) required: bool,
+    pub(crate) computed: bool,
+    pub(crate) default: Option<Value>,
+    /// The value and the lower-case label of each option of a select.
+    pub(crate) options: Vec<(String, String)>,
+    pub(crate) reference: Option<String>,
+}
+
+impl Column {
+    pub(crate) fn new(name: &str, kind: Kind) -> Self {
+        Self { name: name.into(), kind, unique: false, stored: Arc::default(), rules: Arc::default() }
+    }
+}
+
+impl PartialEq for Column {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+/// The table of one object.
+#[derive(Debug, Clone)]
+pub struct Table {
+    /// The name of the object, and of its table.
+    pub name: String,
+    /// Every column that records have, `id` first.
+    pub columns: Vec<Column>,
+    pub(crate) tenant: Option<usize>,
+    /// Why no write is allowed, if none is.
+    pub(crate) read_only: Option<String>,
+}
+
+impl Table {
+    /// The primary key.
+    pub fn id(&self) -> &Column {
+        &self.columns[0]
+    }
+
+    /// The column that says whose a row is, if the object is tenant-scoped.
+    pub fn tenant(&self) -> Option<&Column> {
+        self.tenant.map(|index| &self.columns[index])
+    }
+
+    pub(crate) fn column(&self, name: &str) -> Result<&Column> {
+        self.columns
+            .iter()
+            .find(|column| &*column.name == name)
+            .ok_or_else(|| Error::invalid_field(name, format!("{} has no such field", quote(&self.name))))
+    }
+
+    pub(crate) fn writable_column(&self, name: &str) -> Result<&Column> {
+        let column = self.column(name)?;
+        if column.rules.computed {
+            return Err(Error::invalid_field(name, "it is computed, so it cannot be written"));
+        }
+        Ok(column)
+    }
+
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        match &self.read_only {
+            Some(reason) => Err(Error::Forbidden(format!("{:?} cannot be written: {reason}", self.name))),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! Resolves declared objects against the tables that hold them.
+
+use std::{collections::HashMap, sync::Arc};
+
+use tidemill_spec::{Field, FieldType, Object, Posture, Tenancy};
+
+use crate::{
+    Error, Result,
+    backend::{Backend, Column, Kind, Rules, StoredColumn, Table},
+    new_rows,
+};
+
+const ORGANIZATIONS: &str = "sys_organization";
+
+/// Beside the queue's tables and the databases' catalogs, a table could hide SQLite's own table functions.
+const RESERVED_PREFIXES: [&str; 5] = ["tidemill_", "sys_job", "sqlite_", "pg_", "pragma_"];
+const RESERVED_NAMES: [&str; 5] = [ORGANIZATIONS, "json_each", "json_tree", "jsonb_each", "jsonb_tree"];
+
+/// Every table that jobs may reach.
+pub(crate) struct Catalog {
+    pub(crate) backend: Box<dyn Backend>,
+    pub(crate) posture: Posture,
+    /// Absent when the table is, which is the same as having no organizations.
+    pub(crate) organizations: Option<Table>,
+    tables: HashMap<String, Arc<Table>>,
+}
+
+/// What to do about a table or a column that is not there.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Missing {
+    Create,
+    Leave,
+}
+
+impl Catalog {
+    pub(crate) async fn load(
+        backend: Box<dyn Backend>,
+        objects: &[Object],
+        tenancy: Option<&Tenancy>,
+        missing: Missing,
+    ) -> Result<Self> {
+        let posture = tenancy.map_or(Posture::Single, Tenancy::posture);
+        // Nothing is created until every declaration is known to be usable.
+        let mut declared: Vec<Table> = Vec::new();
+        for object in objects {
+            check_name(object.name(), &declared)?;
+            declared.push(declare(object, posture, &backend.inspect(object.name()).await?)?);
+        }
+        let mut tables = HashMap::new();
+        for table in declared {
+            if let Some(table) = settle(&*backend, table, missing).await? {
+                tables.insert(table.name.clone(), Arc::new(table));
+            }
+        }
+        let columns = vec![Column::new("id", Kind::Text), Column::new("name", Kind::Text)];
+        let organizations = Table { name: ORGANIZATIONS.to_owned(), columns, tenant: None, read_only: None };
+        // A stack that makes no use of tenancy adds no such table to the application's schema.
+        let unused = tenancy.is_none_or(|tenancy| tenancy.organizations().is_empty())
+            && tables.values().all(|table| table.tenant.is_none());
+        let missing = if unused { Missing::Leave } else { missing };
+        let organizations = settle(&*backend, organizations, missing).await?;
+        Ok(Self { backend, posture, organizations, tables })
+    }
+
+    pub(crate) fn table(&self, name: &str) -> Result<Arc<Table>> {
+        self.tables.get(name).cloned().ok_or_else(|| Error::UnknownObject(name.to_owned()))
+    }
+}
+
+fn check_name(name: &str, declared: &[Table]) -> Result<()> {
+    if RESERVED_NAMES.contains(&name) || RESERVED_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) {
+        return Err(Error::declaration(name, "the name is reserved for the queue or the database"));
+    }
+    if declared.iter().any(|table| table.name == name) {
+        return Err(Error::declaration(name, "it is declared twice"));
+    }
+    Ok(())
+}
+
+fn declare(object: &Object, posture: Posture, stored: &[StoredColumn]) -> Result<Table> {
+    let refuse = |reason: String| Error::declaration(object.name(), reason);
+    let is_stored = |name: &str| stored.iter().any(|column| column.name == name);
+    if !stored.is_empty() && !is_stored("id") {
+        return Err(refuse("its table has no `id` column".to_owned()));
+    }
+
+    let mut columns = vec![Column::new("id", Kind::Text)];
+    for (name, field) in object.fields() {
+        let column = column(name, field);
+        if let Some(default) = &column.rules.default {
+            new_rows::default_value(&column, default)
+                .map_err(|error| refuse(format!("the defaultValue does not fit {error}")))?;
+        }
+        if name == "id" {
+            columns[0] = column;
+        } else if let Some(twin) = columns.iter().find(|known| known.name.eq_ignore_ascii_case(name)) {
+            return Err(refuse(format!("SQLite cannot tell the fields {name:?} and {:?} apart", twin.name)));
+        } else {
+            columns.push(column);
+        }
+    }
+    columns[0].unique = true;
+
+    let name = object.tenant_field();
+    let declared = columns.iter().position(|column| &*column.name == name);
+    let has_column = declared.is_some() || is_stored(name) || name != "organization_id";
+    let tenant = (object.tenancy_enabled() && (posture != Posture::Single || has_column)).then(|| {
+        declared.unwrap_or_else(|| {
+            columns.push(Column::new(name, Kind::Text));
+            columns.len() - 1
+        })
+    });
+    let read_only =
+        object.unenforceable().map(|rules| format!("it has {rules}, which Tidemill cannot honour"));
+    Ok(Table { name: object.name().to_owned(), columns, tenant, read_only })
+}
+
+fn column(name: &str, field: &Field) -> Column {
+    let kind = match field.field_type() {
+        FieldType::Text | FieldType::Select | FieldType::Lookup => Kind::Text,
+        FieldType::Number => Kind::Number,
+        FieldType::Boolean => Kind::Boolean,
+        FieldType::Date => Kind::Date,
+        FieldType::Datetime => Kind::Datetime,
+        FieldType::Json => Kind::Json,
+    };
+    let options = field.options().iter().filter(|_| field.field_type() == FieldType::Select);
+    let rules = Rules {
+        required: field.required(),
+        computed: field.is_computed(),
+        default: field.default_value().filter(|default| applies(field, default)).cloned(),
+        options: options
+            .map(|option| {
+                (option.value().to_owned(), option.label().unwrap_or(option.value()).to_lowercase())
+            })
+            .collect(),
+        reference: field.reference().filter(|_| field.field_type() == FieldType::Lookup).map(str::to_owned),
+    };
+    Column { unique: field.unique(), rules: Arc::new(rules), ..Column::new(name, kind) }
+}
+
+/// ObjectStack's defaults may also be an expression, which cannot be evaluated here, or the current user,
+/// whom a run does not have.
+fn applies(field: &Field, default: &serde_json::Value) -> bool {
+    let is_expression = default.get("dialect").is_some() && default.get("source").is_some();
+    let is_user = field.field_type() == FieldType::Lookup && default == "current_user";
+    !(default.is_null() || is_expression || is_user || field.is_computed())
+}
+
+/// Ties each column to the stored one. `None` if the table is not there and is to be left so.
+async fn settle(backend: &dyn Backend, mut table: Table, missing: Missing) -> Result<Option<Table>> {
+    if missing == Missing::Create {
+        let created = backend.create_missing(&table).await;
+        created.map_err(|error| Error::declaration(&table.name, format!("completing its table: {error}")))?;
+    }
+    let stored = backend.inspect(&table.name).await?;
+    let tenant = table.tenant().cloned();
+    table.columns.retain_mut(|column| {
+        let found = stored.iter().find(|stored| stored.name == *column.name);
+        found.map(|found| column.stored = Arc::new(found.clone())).is_some()
+    });
+    table.tenant = table.columns.iter().position(|column| Some(column) == tenant.as_ref());
+
+    let lost_tenant = tenant.is_some() && table.tenant.is_none();
+    match table.columns.first_mut().filter(|first| &*first.name == "id") {
+        None if missing == Missing::Leave => Ok(None),
+        Some(id) if missing == Missing::Leave || !lost_tenant => {
+            if id.stored.integer {
+                id.kind = Kind::Number;
+            }
+            Ok(Some(table))
+        }
+        _ => Err(Error::declaration(&table.name, "its table lacks a column that should have been created")),
+    }
+}

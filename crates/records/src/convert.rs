@@ -1,0 +1,148 @@
+//! Turns a value into the one form that its kind of column holds, or says why it cannot.
+
+use std::borrow::Cow;
+
+use serde_json::{Number, Value};
+
+use crate::{
+    Error, Result,
+    backend::{Column, Kind},
+    dates,
+    error::excerpt,
+};
+
+/// Converts a value that is about to be written.
+pub(crate) fn for_write(column: &Column, value: Value) -> Result<Value> {
+    let refuse = |reason| Error::invalid_field(&column.name, reason);
+    match to_kind(column.kind, value).map_err(refuse)? {
+        Value::Null if column.rules.required => Err(refuse("it is required".to_owned())),
+        Value::String(text) if !column.rules.options.is_empty() => {
+            option(&column.rules.options, text).map(Value::String).map_err(refuse)
+        }
+        value => Ok(value),
+    }
+}
+
+/// Null stays null in every kind.
+pub(crate) fn to_kind(kind: Kind, value: Value) -> Result<Value, String> {
+    let expected = |what: &str, value: &Value| format!("{} is not {what}", excerpt(value, 80));
+    match (kind, value) {
+        (_, Value::Null) => Ok(Value::Null),
+        (Kind::Text | Kind::Json, value) if holds_nul(&value) => {
+            Err("text cannot hold a NUL character".to_owned())
+        }
+        (Kind::Json, value) | (Kind::Text, value @ Value::String(_)) => Ok(value),
+        (Kind::Text, value @ (Value::Number(_) | Value::Bool(_))) => Ok(Value::String(value.to_string())),
+        (Kind::Text, value) => Err(expected("text", &value)),
+        (Kind::Number, value) => number(&value).map(Value::Number).map_err(|what| expected(what, &value)),
+        (Kind::Boolean, value) => boolean(&value)
+            .map(Value::Bool)
+            .ok_or_else(|| expected("a boolean (true, yes, 1, false, no or 0)", &value)),
+        (Kind::Date, value) => value
+            .as_str()
+            .and_then(dates::date)
+            .map(Value::String)
+            .ok_or_else(|| expected("an unambiguous date, such as 2027-03-04", &value)),
+        (Kind::Datetime, value) => value
+            .as_str()
+            .and_then(dates::datetime)
+            .map(Value::String)
+            .ok_or_else(|| expected("an unambiguous datetime, such as 2027-03-04T05:06:07Z", &value)),
+    }
+}
+
+fn holds_nul(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text.contains('\0'),
+        Value::Array(items) => items.iter().any(holds_nul),
+        Value::Object(map) => map.iter().any(|(key, item)| key.contains('\0') || holds_nul(item)),
+        _ => false,
+    }
+}
+
+fn number(value: &Value) -> Result<Number, &'static str> {
+    const TOO_LARGE: &str = "a number that can be stored exactly";
+    const UNCLEAR: &str = "an unambiguous number, such as 1234.5 or 1,234.5";
+    match value {
+        Value::Number(number) if number.is_i64() => Ok(number.clone()),
+        Value::Number(number) if number.is_u64() => Err(TOO_LARGE),
+        Value::Number(number) => number.as_f64().and_then(from_float).ok_or(TOO_LARGE),
+        Value::String(text) => {
+            let digits = without_grouping(text).filter(|digits| digits.parse().is_ok_and(f64::is_finite));
+            exact_number(&digits.ok_or(UNCLEAR)?).ok_or(TOO_LARGE)
+        }
+        _ => Err("a number"),
+    }
+}
+
+/// Removes the commas of `1,234,567.5`. Any other comma could be a decimal mark.
+fn without_grouping(text: &str) -> Option<String> {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let mut groups = whole.trim_start_matches(['+', '-']).split(',');
+    let first = groups.next()?;
+    let digits = |group: &str| group.bytes().all(|byte| byte.is_ascii_digit());
+    let grouped = (1..=3).contains(&first.len())
+        && !first.starts_with('0')
+        && digits(first)
+        && groups.all(|group| group.len() == 3 && digits(group));
+    (!fraction.contains(',') && (grouped || !whole.contains(','))).then(|| text.replace(',', ""))
+}
+
+/// Reads a decimal number, unless it is an integer that would have to be rounded.
+pub(crate) fn exact_number(text: &str) -> Option<Number> {
+    let whole = match text.split_once('.') {
+        Some((whole, fraction)) if fraction.bytes().all(|byte| byte == b'0') => whole,
+        _ => text,
+    };
+    if let Ok(integer) = whole.parse::<i64>() {
+        return Some(integer.into());
+    }
+    let float: f64 = text.parse().ok()?;
+    let is_integer = !whole.contains(['.', 'e', 'E']);
+    if is_integer && float != 0.0 && float.to_string() != whole { None } else { from_float(float) }
+}
+
+/// Whole floats become integers, so that equal numbers are equal values.
+pub(crate) fn from_float(float: f64) -> Option<Number> {
+    let fits = float.fract() == 0.0 && float.abs() < i64::MAX as f64;
+    if fits { Some((float as i64).into()) } else { Number::from_f64(float) }
+}
+
+fn boolean(value: &Value) -> Option<bool> {
+    match value {
+        Value::Bool(truth) => Some(*truth),
+        Value::Number(number) => number.as_f64().filter(|n| [0.0, 1.0].contains(n)).map(|n| n == 1.0),
+        Value::String(text) => match text.to_ascii_lowercase().as_str() {
+            "true" | "yes" | "1" => Some(true),
+            "false" | "no" | "0" => Some(false),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+fn option(options: &[(String, String)], text: String) -> Result<String, String> {
+    if options.iter().any(|(value, _)| *value == text) {
+        return Ok(text);
+    }
+    let folded = text.to_lowercase();
+    let mut labelled = options.iter().filter(|(_, label)| *label == folded);
+    match (labelled.next(), labelled.next()) {
+        (Some((value, _)), None) => Ok(value.clone()),
+        (Some(_), Some(_)) => Err(format!("{text:?} is the label of several options")),
+        (None, _) => {
+            let values: Vec<_> = options.iter().map(|(value, _)| value.as_str()).collect();
+            let (text, values) = (crate::error::quote(&text), excerpt(values.join(", "), 200));
+            Err(format!("{text} is not one of its options ({values})"))
+        }
+    }
+}
+
+/// A string as it is, any other value as JSON, and nothing for null.
+pub(crate) fn as_text(value: &Value) -> Option<Cow<'_, str>> {
+    match value {
+        Value::Null => None,
+        Value::String(text) => Some(Cow::Borrowed(text)),
+        value => Some(Cow::Owned(value.to_string())),
+    }
+}

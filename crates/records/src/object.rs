@@ -1,0 +1,187 @@
+//! The calls on one object's records.
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+
+use crate::{
+    Error, Records, Result,
+    backend::{Access, Aggregate, Batch, Changed, Column, Row, Select, Table},
+    convert, new_rows,
+    options::{self, AggregateOptions, ChangeOptions, CountOptions, FindOptions, Target},
+};
+
+/// A record: its `id` and its fields by name.
+pub type Record = Map<String, Value>;
+
+/// What an update or a delete did.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Affected {
+    /// The record that was named by id, as updated or as it was when deleted; `None` if none matched.
+    One(Option<Record>),
+    /// How many records matched under `multi: true`.
+    Many(u64),
+}
+
+impl From<Affected> for Value {
+    fn from(affected: Affected) -> Self {
+        match affected {
+            Affected::One(record) => record.into(),
+            Affected::Many(count) => count.into(),
+        }
+    }
+}
+
+/// The records of one object. Options are the JSON that a body passes, and null stands for none.
+///
+/// Every call fails on an unknown option, field or operator, on a value that its field cannot hold, and
+/// where tenancy rules it out. A call that fails changes nothing.
+#[derive(Debug, Clone)]
+pub struct ObjectRecords {
+    records: Records,
+    table: Arc<Table>,
+}
+
+impl ObjectRecords {
+    pub(crate) fn new(records: Records, table: Arc<Table>) -> Self {
+        Self { records, table }
+    }
+
+    /// The records that match `{where?, fields?, orderBy?, limit?, offset?}`, by default in order of id.
+    pub async fn find(&self, query: Value) -> Result<Vec<Record>> {
+        let options: FindOptions = options::read("find", query)?;
+        self.select(options.into_select(&self.table, self.records.max_result_bytes)?).await
+    }
+
+    /// The first record that [`find`](Self::find) would return. It needs `where` or `orderBy`.
+    pub async fn find_one(&self, query: Value) -> Result<Option<Record>> {
+        let options: FindOptions = options::read("findOne", query)?;
+        if !options.choose_a_record() {
+            return Err(Error::InvalidQuery("findOne needs `where` or `orderBy` to choose by".to_owned()));
+        }
+        let select = options.into_select(&self.table, self.records.max_result_bytes)?;
+        Ok(self.select(Select { limit: Some(1), ..select }).await?.pop())
+    }
+
+    /// How many records match `{where?}`.
+    pub async fn count(&self, query: Value) -> Result<u64> {
+        let options: CountOptions = options::read("count", query)?;
+        let rows = self.groups(options.into_aggregate(&self.table)?).await?;
+        Ok(rows.iter().flatten().filter_map(Value::as_u64).sum())
+    }
+
+    /// One row a group for `{where?, groupBy?, aggregations, having?}`, in order of `groupBy`.
+    pub async fn aggregate(&self, query: Value) -> Result<Vec<Record>> {
+        let options: AggregateOptions = options::read("aggregate", query)?;
+        let (aggregate, names) = options.into_aggregate(&self.table, self.records.max_result_bytes)?;
+        let rows = self.groups(aggregate).await?;
+        Ok(rows.into_iter().map(|row| names.iter().cloned().zip(row).collect()).collect())
+    }
+
+    /// Creates a record and returns what was stored.
+    pub async fn insert(&self, record: Value) -> Result<Record> {
+        Ok(self.insert_many(vec![record]).await?.pop().unwrap_or_default())
+    }
+
+    /// Creates all of the records or none, and returns what was stored, in the same order.
+    pub async fn insert_many(&self, records: Vec<Value>) -> Result<Vec<Record>> {
+        let table = &*self.table;
+        table.check_writable()?;
+        let mut columns: Vec<Column> = Vec::new();
+        let mut rows = Vec::with_capacity(records.len());
+        for record in records {
+            let mut row = vec![None; columns.len()];
+            let mut record = fields_of(record)?;
+            record.retain(|name, value| name != "id" || !value.is_null());
+            for (column, value) in self.cells(record)? {
+                match columns.iter().position(|known| *known == column) {
+                    Some(index) => row[index] = Some(value),
+                    None => {
+                        columns.push(column);
+                        row.push(Some(value));
+                    }
+                }
+            }
+            rows.push(row);
+        }
+        let required = new_rows::Required::among(table, &columns);
+        for row in &mut rows {
+            row.resize(columns.len(), None);
+            required.check(row)?;
+        }
+        let rows = rows.iter().map(|row| row.iter().map(Option::as_ref).collect()).collect();
+        let mut call = self.records.call(Access::Write).await?;
+        let stored = new_rows::create(&mut call, table, Batch { columns, rows }, &table.columns).await;
+        Ok(named(&table.columns, call.finish(stored).await?))
+    }
+
+    /// Sets the fields in `data` on the record that `data.id` or `where.id` names, or, with `multi: true`,
+    /// on all that match. The options are `{where?, multi?}`.
+    pub async fn update(&self, data: Value, options: Value) -> Result<Affected> {
+        let options: ChangeOptions = options::read("update", options)?;
+        let mut data = fields_of(data)?;
+        let Target { condition, single } = options.into_target("update", &self.table, data.remove("id"))?;
+        let changes = self.cells(data)?;
+        if changes.is_empty() {
+            return Err(Error::InvalidQuery("update was given no field to change".to_owned()));
+        }
+        let mut call = self.records.call(Access::Write).await?;
+        let changed = call.update(&self.table, condition, &changes, self.returning(single)).await;
+        Ok(self.affected(single, call.finish(changed).await?))
+    }
+
+    /// Deletes the record that `where.id` names, or, with `multi: true`, all that match. The options are
+    /// `{where?, multi?}`.
+    pub async fn delete(&self, options: Value) -> Result<Affected> {
+        let options: ChangeOptions = options::read("delete", options)?;
+        let Target { condition, single } = options.into_target("delete", &self.table, None)?;
+        let mut call = self.records.call(Access::Write).await?;
+        let changed = call.delete(&self.table, condition, self.returning(single)).await;
+        Ok(self.affected(single, call.finish(changed).await?))
+    }
+
+    async fn select(&self, select: Select) -> Result<Vec<Record>> {
+        let columns = select.columns.clone();
+        let mut call = self.records.call(Access::Read).await?;
+        let rows = call.select(&self.table, select).await;
+        Ok(named(&columns, call.finish(rows).await?))
+    }
+
+    async fn groups(&self, aggregate: Aggregate) -> Result<Vec<Row>> {
+        let mut call = self.records.call(Access::Read).await?;
+        let rows = call.aggregate(&self.table, aggregate).await;
+        call.finish(rows).await
+    }
+
+    fn cells(&self, record: Record) -> Result<Vec<(Column, Value)>> {
+        let convert = |(name, value): (String, Value)| {
+            let column = self.table.writable_column(&name)?;
+            Ok((column.clone(), convert::for_write(column, value)?))
+        };
+        record.into_iter().map(convert).collect()
+    }
+
+    fn returning(&self, single: bool) -> &[Column] {
+        if single { &self.table.columns } else { &[] }
+    }
+
+    fn affected(&self, single: bool, changed: Changed) -> Affected {
+        if single {
+            Affected::One(named(&self.table.columns, changed.rows).pop())
+        } else {
+            Affected::Many(changed.count)
+        }
+    }
+}
+
+fn fields_of(record: Value) -> Result<Record> {
+    match record {
+        Value::Object(fields) => Ok(fields),
+        _ => Err(Error::InvalidQuery("a record must be an object".to_owned())),
+    }
+}
+
+fn named(columns: &[Column], rows: Vec<Row>) -> Vec<Record> {
+    let names = || columns.iter().map(|column| column.name.to_string());
+    rows.into_iter().map(|row| names().zip(row).collect()).collect()
+}

@@ -1,0 +1,178 @@
+//! Records in SQLite and PostgreSQL: one implementation, with the differences kept in [`Dialect`].
+
+mod condition;
+mod connection;
+mod dialect;
+mod read;
+mod schema;
+mod statement;
+mod write;
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use serde_json::Value;
+use sqlx::{
+    ConnectOptions, PgPool, SqliteConnection, SqlitePool,
+    sqlite::{SqliteConnectOptions, SqlitePoolOptions},
+};
+use tokio::sync::Mutex;
+
+use self::{
+    connection::{Connection, failure},
+    dialect::Dialect,
+};
+use crate::{
+    Error, Result,
+    backend::{
+        Access, Aggregate, Backend, Batch, Changed, Column, Condition, Row, Select, Session, StoredColumn,
+        Table,
+    },
+};
+
+/// How long a write waits for SQLite's one write lock.
+const WRITE_LOCK_WAIT: Duration = Duration::from_secs(60);
+
+/// The built-in [`Backend`]: tables in SQLite or PostgreSQL. Clones share their connections.
+#[derive(Debug, Clone)]
+pub struct Database(Pool);
+
+#[derive(Debug, Clone)]
+enum Pool {
+    Postgres(PgPool),
+    Sqlite {
+        pool: SqlitePool,
+        /// Writers queue here, so that those who wait hold none of the pool's connections.
+        turn: Arc<Mutex<()>>,
+        /// A database in memory lasts only while a connection does, and a pool may close all of its own.
+        _anchor: Option<Arc<Mutex<SqliteConnection>>>,
+    },
+}
+
+impl Database {
+    /// Tables in PostgreSQL, found and created along the connections' `search_path`.
+    pub fn postgres(pool: PgPool) -> Self {
+        Self(Pool::Postgres(pool))
+    }
+
+    /// Tables in a SQLite file.
+    pub fn sqlite(pool: SqlitePool) -> Self {
+        Self(Pool::Sqlite { pool, turn: Arc::default(), _anchor: None })
+    }
+
+    /// Tables in a new SQLite database in memory, which lasts until the last clone is dropped.
+    ///
+    /// # Errors
+    /// If SQLite cannot open it.
+    pub async fn in_memory() -> Result<Self> {
+        let options: SqliteConnectOptions = "sqlite::memory:".parse().map_err(failure)?;
+        let anchor = Arc::new(Mutex::new(options.connect().await.map_err(failure)?));
+        let pool = SqlitePoolOptions::new().max_connections(1).acquire_timeout(WRITE_LOCK_WAIT);
+        let pool = pool.connect_lazy_with(options);
+        Ok(Self(Pool::Sqlite { pool, turn: Arc::default(), _anchor: Some(anchor) }))
+    }
+
+    async fn connect(&self, access: Access) -> Result<Connection> {
+        match (&self.0, access) {
+            (Pool::Postgres(pool), _) => pool.begin().await.map(Connection::Postgres).map_err(failure),
+            (Pool::Sqlite { pool, .. }, Access::Read) => {
+                Ok(Connection::Sqlite { transaction: pool.begin().await.map_err(failure)?, _turn: None })
+            }
+            (Pool::Sqlite { pool, turn, .. }, Access::Write) => {
+                let locked = tokio::time::timeout(WRITE_LOCK_WAIT, begin_writing(pool, turn)).await;
+                locked.map_err(|_| Error::Database("SQLite's write lock stayed taken for a minute".into()))?
+            }
+        }
+    }
+}
+
+async fn begin_writing(pool: &SqlitePool, turn: &Arc<Mutex<()>>) -> Result<Connection> {
+    let turn = Arc::clone(turn).lock_owned().await;
+    loop {
+        match pool.begin_with("BEGIN IMMEDIATE").await {
+            Ok(transaction) => return Ok(Connection::Sqlite { transaction, _turn: Some(turn) }),
+            Err(error) if connection::is_busy(&error) => tokio::time::sleep(Duration::from_millis(10)).await,
+            Err(error) => return Err(failure(error)),
+        }
+    }
+}
+
+#[async_trait]
+impl Backend for Database {
+    async fn inspect(&self, table: &str) -> Result<Vec<StoredColumn>> {
+        let mut connection = self.connect(Access::Read).await?;
+        let columns = schema::columns(&mut connection, table).await?;
+        connection.commit().await.map(|()| columns)
+    }
+
+    async fn create_missing(&self, table: &Table) -> Result<()> {
+        // Nearly always nothing is missing, and finding that out takes no lock and no right to create.
+        let mut connection = self.connect(Access::Read).await?;
+        let complete = schema::missing(&mut connection, table).await?.is_empty();
+        connection.commit().await?;
+        if complete {
+            return Ok(());
+        }
+        let mut connection = self.connect(Access::Write).await?;
+        schema::create_missing(&mut connection, table).await?;
+        connection.commit().await
+    }
+
+    async fn begin(&self, access: Access) -> Result<Box<dyn Session>> {
+        Ok(Box::new(self.connect(access).await?))
+    }
+}
+
+#[async_trait]
+impl Session for Connection {
+    async fn select(&mut self, table: &Table, select: &Select) -> Result<Vec<Row>> {
+        read::select(self, table, select).await
+    }
+
+    async fn aggregate(&mut self, table: &Table, aggregate: &Aggregate) -> Result<Vec<Row>> {
+        read::aggregate(self, table, aggregate).await
+    }
+
+    async fn insert(&mut self, table: &Table, batch: &Batch<'_>, returning: &[Column]) -> Result<Vec<Row>> {
+        write::insert(self, table, batch, returning).await
+    }
+
+    async fn update(
+        &mut self,
+        table: &Table,
+        condition: &Condition,
+        changes: &[(Column, Value)],
+        returning: &[Column],
+    ) -> Result<Changed> {
+        write::update(self, table, condition, changes, returning).await
+    }
+
+    async fn update_each(&mut self, table: &Table, condition: &Condition, batch: &Batch<'_>) -> Result<()> {
+        write::update_each(self, table, condition, batch).await
+    }
+
+    async fn delete(
+        &mut self,
+        table: &Table,
+        condition: &Condition,
+        returning: &[Column],
+    ) -> Result<Changed> {
+        write::delete(self, table, condition, returning).await
+    }
+
+    async fn lock(&mut self, table: &Table) -> Result<()> {
+        schema::lock(self, "rows", table).await
+    }
+
+    async fn savepoint(&mut self) -> Result<()> {
+        self.script("SAVEPOINT records").await
+    }
+
+    async fn end_savepoint(&mut self, keep: bool) -> Result<()> {
+        self.script(if keep { "RELEASE records" } else { "ROLLBACK TO records; RELEASE records" }).await
+    }
+
+    async fn commit(self: Box<Self>) -> Result<()> {
+        Connection::commit(*self).await
+    }
+}

@@ -1,0 +1,195 @@
+//! The thread of one script: runs the body, passes its calls on, and says how it ended.
+
+use std::{
+    cell::RefCell,
+    collections::HashMap,
+    rc::Rc,
+    sync::{Arc, atomic::AtomicBool, mpsc::Receiver},
+};
+
+use rquickjs::{Coerced, Context, Ctx, Function, Persistent, Promise, Result, Value, promise::PromiseState};
+use tidemill_spec::Body;
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::{
+    LogEntry, Outcome,
+    bindings::Bindings,
+    host::{Event, Reply},
+    limits,
+    log::cut,
+    syntax,
+};
+
+const MAX_MESSAGE_BYTES: usize = 4_000;
+
+pub(crate) struct Setup {
+    pub(crate) job: String,
+    pub(crate) body: Body,
+    pub(crate) heap_bytes: usize,
+    pub(crate) events: UnboundedSender<Event>,
+    pub(crate) replies: Receiver<Reply>,
+    pub(crate) stop: Arc<AtomicBool>,
+}
+
+impl Setup {
+    /// An event that comes after the attempt has ended is of no more interest.
+    pub(crate) fn report(&self, event: Event) {
+        let _ = self.events.send(event);
+    }
+
+    fn failed(&self, line: Option<u32>, cause: &str) -> Outcome {
+        let place = line.map(|line| format!(" at line {line}")).unwrap_or_default();
+        Outcome::Failed(format!("job {:?} failed{place}: {cause}", self.job))
+    }
+
+    fn out_of_memory(&self) -> String {
+        format!("out of memory (the limit is {} MiB; see memoryMb)", self.heap_bytes >> 20)
+    }
+}
+
+/// Rejected promises that nothing has handled so far, each with its turn and its reason.
+type Unhandled = Rc<RefCell<HashMap<Kept, (usize, Kept)>>>;
+type Kept = Persistent<Value<'static>>;
+
+pub(crate) fn run(setup: Setup) {
+    let setup = Rc::new(setup);
+    let context = match limits::new_engine(setup.heap_bytes, Arc::clone(&setup.stop)) {
+        Ok(context) => context,
+        Err(error) => return setup.report(Event::Ended(setup.failed(None, &error.to_string()))),
+    };
+    let unhandled = track_rejections(&context);
+    let outcome = context.with(|ctx| {
+        let script = Script { ctx, setup: &setup, bindings: Bindings::new(Rc::clone(&setup)), unhandled };
+        script.run().unwrap_or_else(|error| Some(script.failure(error)))
+    });
+    // With a full heap the engine can fail to wake a waiting function, and has nowhere to say so.
+    let heap_is_full = || context.runtime().memory_usage().malloc_size as usize > setup.heap_bytes / 20 * 19;
+    // The outcome goes out first, since nobody needs to wait for the engine to be freed.
+    setup.report(match outcome {
+        Some(outcome) => Event::Ended(outcome),
+        None if heap_is_full() => Event::Ended(setup.failed(None, &setup.out_of_memory())),
+        None => Event::Stalled,
+    });
+}
+
+fn track_rejections(context: &Context) -> Unhandled {
+    let unhandled = Unhandled::default();
+    let (tracked, turn) = (Rc::downgrade(&unhandled), std::cell::Cell::new(0));
+    context.runtime().set_host_promise_rejection_tracker(Some(Box::new(
+        move |ctx, promise, reason, handled| {
+            let Some(tracked) = tracked.upgrade() else { return };
+            let promise = Persistent::save(&ctx, promise);
+            if handled {
+                tracked.borrow_mut().remove(&promise);
+            } else {
+                tracked
+                    .borrow_mut()
+                    .insert(promise, (turn.replace(turn.get() + 1), Persistent::save(&ctx, reason)));
+            }
+        },
+    )));
+    unhandled
+}
+
+struct Script<'a, 'js> {
+    ctx: Ctx<'js>,
+    setup: &'a Setup,
+    bindings: Rc<Bindings<'js>>,
+    unhandled: Unhandled,
+}
+
+impl<'js> Script<'_, 'js> {
+    /// `None` if the body can go no further.
+    fn run(&self) -> Result<Option<Outcome>> {
+        let source = self.setup.body.source();
+        if let Err(error) = syntax::compile(&self.ctx, source) {
+            return Ok(Some(self.setup.failed(Some(error.line), &format!("SyntaxError: {}", error.message))));
+        }
+        let wrapped = format!("(async function (ctx) {{\n{source}\n}})");
+        let body: Function<'js> = self.ctx.eval_with_options(wrapped, syntax::options())?;
+        let returned: Promise<'js> = body.call((self.bindings.build(&self.ctx)?,))?;
+        self.answer_calls(&returned)?;
+
+        let outcome = returned.result().map(|value| outcome_of(value?)).transpose()?;
+        let first_unhandled = self.unhandled.take().into_values().min_by_key(|(turn, _)| *turn);
+        match first_unhandled {
+            // Such as a write that was not awaited: were it passed over, work would be lost in silence.
+            Some((_, reason)) if outcome.is_some() => Err(self.ctx.throw(reason.restore(&self.ctx)?)),
+            _ => Ok(outcome),
+        }
+    }
+
+    /// Calls that were not awaited are still made after the body returns, unless they need a transaction.
+    fn answer_calls(&self, returned: &Promise<'js>) -> Result<()> {
+        let calls = &self.bindings.calls;
+        let ask = |call| {
+            self.setup.report(Event::Call(call));
+            self.setup.replies.recv().ok()
+        };
+        loop {
+            if let Err(failed_job) = self.ctx.drain_jobs() {
+                return Err(self.ctx.throw(failed_job.into_value(&self.ctx)?));
+            }
+            match returned.state() {
+                PromiseState::Rejected => return Ok(()),
+                PromiseState::Resolved if calls.at_transaction() => {
+                    let warning =
+                        "a transaction was rolled back because the body returned without awaiting it";
+                    self.setup.report(Event::Log(LogEntry::warning(warning)));
+                    return Ok(());
+                }
+                _ => calls.end_settled_transaction(),
+            }
+            if !calls.answer_next(&self.ctx, ask)? {
+                return Ok(());
+            }
+        }
+    }
+
+    fn failure(&self, error: rquickjs::Error) -> Outcome {
+        limits::open_reserve(&self.ctx, self.setup.heap_bytes);
+        let thrown = match error {
+            rquickjs::Error::Exception => self.ctx.catch(),
+            rquickjs::Error::Allocation => return self.setup.failed(None, &self.setup.out_of_memory()),
+            error => return self.setup.failed(None, &error.to_string()),
+        };
+        let stack = thrown.as_exception().and_then(|exception| exception.stack());
+        let line = stack.as_deref().and_then(syntax::position).map(|(line, _)| line);
+        let cause = match thrown_text(&thrown) {
+            text if text == "InternalError: out of memory" => self.setup.out_of_memory(),
+            // The engine throws null when it has no room even for an error.
+            _ if thrown.is_null() => format!("it threw null, or ran {}", self.setup.out_of_memory()),
+            text => text,
+        };
+        self.setup.failed(line, &cause)
+    }
+}
+
+impl Drop for Script<'_, '_> {
+    fn drop(&mut self) {
+        // The engine aborts the process if it is freed while any of its values is held.
+        self.bindings.calls.clear();
+    }
+}
+
+fn outcome_of(returned: Value<'_>) -> Result<Outcome> {
+    let Some(object) = returned.as_object() else { return Ok(Outcome::Success) };
+    let outcome = object.get::<_, Value<'_>>("outcome")?.into_string();
+    if outcome.map(|text| text.to_string_lossy()).transpose()?.as_deref() != Some("degraded") {
+        return Ok(Outcome::Success);
+    }
+    let reason: Value<'_> = object.get("reason")?;
+    Ok(Outcome::Degraded((!reason.type_of().is_void()).then(|| thrown_text(&reason))))
+}
+
+/// Any value as short text. Its own `toString` may throw, and that is not passed on.
+pub(crate) fn thrown_text(value: &Value<'_>) -> String {
+    let ctx = value.ctx();
+    let json =
+        (value.is_object() && !value.is_error()).then(|| ctx.json_stringify(value.clone()).ok().flatten());
+    let text =
+        json.flatten().or_else(|| value.get::<Coerced<rquickjs::String<'_>>>().ok().map(|text| text.0));
+    let text = text.and_then(|text| text.to_string_lossy().ok());
+    ctx.catch();
+    text.map_or_else(|| format!("a value of type {}", value.type_name()), |text| cut(text, MAX_MESSAGE_BYTES))
+}
