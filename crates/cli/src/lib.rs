@@ -1,19 +1,28 @@
 #![doc = include_str!("../README.md")]
 
 mod commands;
+mod database;
 mod logging;
+mod node;
 mod output;
+mod signals;
 
 use std::process::ExitCode;
+use std::sync::LazyLock;
 
 use clap::Parser;
+use tidemill_queue_db::redact;
+use tidemill_stack::Report;
 
 use crate::commands::Command;
 use crate::logging::LogFormat;
 
+static VERSION: LazyLock<String> =
+    LazyLock::new(|| format!("{} (tzdata {})", env!("CARGO_PKG_VERSION"), tidemill_spec::tzdata_version()));
+
 /// Background jobs on the database you already have.
 #[derive(Parser)]
-#[command(name = "tidemill", version, propagate_version = false)]
+#[command(name = "tidemill", version = VERSION.as_str())]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -50,7 +59,11 @@ struct Reported;
 pub fn main() -> ExitCode {
     match Cli::try_parse() {
         Ok(cli) => execute(cli).map_or_else(|error| report(&error), |()| ExitCode::SUCCESS),
-        Err(usage) => usage.exit(),
+        Err(help) if !help.use_stderr() => help.exit(),
+        Err(usage) => {
+            output::note(without_passwords(usage.to_string()).trim_end());
+            ExitCode::from(2)
+        }
     }
 }
 
@@ -64,14 +77,32 @@ fn execute(Cli { command, global }: Cli) -> anyhow::Result<()> {
 }
 
 fn report(error: &anyhow::Error) -> ExitCode {
-    if !error.is::<Reported>() {
+    if let Some(faults) = error.downcast_ref::<Report>() {
+        output::note(faults);
+    } else if !error.is::<Reported>() {
         let mut text = error.to_string();
         for cause in error.chain().skip(1).map(ToString::to_string) {
             if !text.contains(&cause) {
                 text = format!("{text}: {cause}");
             }
         }
-        output::note(format_args!("error: {text}"));
+        if let Some(error) = error.downcast_ref::<tidemill_queue_db::Error>() {
+            text += &format!(" ({})", error.code());
+        }
+        output::note(format_args!("error: {}", without_passwords(text)));
     }
     ExitCode::FAILURE
+}
+
+/// Errors quote arguments, and a database URL may have been given in the wrong place.
+fn without_passwords(mut text: String) -> String {
+    for argument in std::env::args_os() {
+        let argument = argument.to_string_lossy();
+        let value =
+            argument.split_once('=').filter(|(flag, _)| flag.starts_with("--")).map_or(&*argument, |it| it.1);
+        if value.contains("://") {
+            text = text.replace(value, &redact(value));
+        }
+    }
+    text
 }

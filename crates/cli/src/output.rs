@@ -73,3 +73,32 @@ pub(crate) fn note(text: impl Display) {
     // There is nowhere left to report a failure to.
     let _ = io::stderr().write_all(escape_lines(text).as_bytes());
 }
+
+/// `1 message` or `2 messages`.
+pub(crate) fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Prints how many things a command changed, as `replayed 2 messages` or `{"replayed":2}`.
+pub(crate) fn changed(as_json: bool, verb: &str, number: u64, noun: &str) -> Result<()> {
+    if as_json {
+        json(&serde_json::json!({ verb: number }))
+    } else {
+        line(format_args!("{verb} {}", count(number, noun)))
+    }
+}
+
+/// The start of `text`, for a column that must not push the others off the screen.
+pub(crate) fn shorten(text: &str) -> String {
+    const WIDTH: usize = 60;
+    text.char_indices().nth(WIDTH).map_or_else(|| text.to_owned(), |(cut, _)| format!("{}…", &text[..cut]))
+}
+
+/// A JSON value as a table shows it: text without quotes, and null as nothing.
+pub(crate) fn cell(value: &serde_json::Value) -> String {
+    match value {
+        serde_json::Value::Null => String::new(),
+        serde_json::Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}

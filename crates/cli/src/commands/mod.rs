@@ -1,17 +1,40 @@
 //! One file a command. Each has its arguments as `Args`, and a `run`.
 
+mod bench;
 mod completions;
+mod dlq;
 mod init;
+mod message;
 mod migrate;
+mod migrate_db;
 mod migrate_meta;
 mod next;
+mod publish;
+mod queue;
 mod schema;
+mod stats;
 mod validate;
+mod work;
 
 use crate::Global;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    /// Publish one message, or one for each line of standard input
+    Publish(Box<publish::Args>),
+    /// Run a program for each message of a queue
+    Work(work::Args),
+    /// Count the messages of each queue
+    Stats(stats::Args),
+    /// Show, list, await or cancel messages
+    #[command(subcommand)]
+    Message(message::Args),
+    /// List, replay or purge dead letters
+    #[command(subcommand)]
+    Dlq(dlq::Args),
+    /// Pause, limit or empty a queue
+    #[command(subcommand)]
+    Queue(queue::Args),
     /// Write a starter stack.yaml
     Init(init::Args),
     /// Check stack files, and report every fault with its place and a remedy
@@ -23,6 +46,8 @@ pub(crate) enum Command {
     /// Bring a database or a stack file up to date
     #[command(subcommand)]
     Migrate(migrate::Command),
+    /// Measure the database, in scratch tables that are removed afterwards
+    Bench(bench::Args),
     /// Print a completion script for a shell
     Completions(completions::Args),
 }
@@ -30,11 +55,18 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) async fn run(self, global: &Global) -> anyhow::Result<()> {
         match self {
+            Self::Publish(args) => args.run(global).await,
+            Self::Work(args) => args.run(global).await,
+            Self::Stats(args) => args.run(global).await,
+            Self::Message(args) => args.run(global).await,
+            Self::Dlq(args) => args.run(global).await,
+            Self::Queue(args) => args.run(global).await,
             Self::Init(args) => args.run(),
             Self::Validate(args) => args.run(global),
             Self::Next(args) => args.run(global),
             Self::Schema(args) => args.run(),
-            Self::Migrate(command) => command.run(global),
+            Self::Migrate(command) => command.run(global).await,
+            Self::Bench(args) => args.run(global).await,
             Self::Completions(args) => args.run(),
         }
     }

@@ -130,6 +130,33 @@ impl Site {
     }
 }
 
+impl Site {
+    /// Publishes one message, and returns its id.
+    #[track_caller]
+    pub(crate) fn publish(&self, args: &[&str]) -> String {
+        self.ok(&[&["publish"], args].concat()).trim().to_owned()
+    }
+
+    #[track_caller]
+    pub(crate) fn message(&self, id: &str) -> Value {
+        self.json(&["message", "show", id])
+    }
+
+    /// How many messages of `queue` are in `status`.
+    #[track_caller]
+    pub(crate) fn count(&self, queue: &str, status: &str) -> u64 {
+        self.json(&["stats", queue])[0][status].as_u64().unwrap_or(0)
+    }
+
+    /// Runs a shell script for each message of `queue`, until the queue is empty.
+    #[track_caller]
+    pub(crate) fn work_off(&self, queue: &str, script: &str) -> Finished {
+        let finished = self.run(&["work", queue, "--until-empty", "--", "sh", "-c", script]);
+        assert!(finished.status.success(), "{finished:#?}");
+        finished
+    }
+}
+
 impl Drop for Site {
     fn drop(&mut self) {
         if let Some(name) = &self.postgres_database

@@ -1,0 +1,87 @@
+//! The options of a publish, as flags.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use tidemill_queue_db::{BackoffOptions, Json, MessageId, PublishOptions};
+
+#[derive(clap::Args)]
+pub(super) struct Flags {
+    /// Make it due this long from now
+    #[arg(long, value_name = "MS")]
+    delay_ms: Option<u64>,
+    /// Make it due at this instant, such as 2030-01-31T08:00:00Z; this wins over a delay
+    #[arg(long, value_name = "INSTANT")]
+    scheduled_for: Option<DateTime<Utc>>,
+    /// Lower goes first [default: 100]
+    #[arg(long, value_name = "N")]
+    priority: Option<i32>,
+    /// Attempts allowed in all [default: 3]
+    #[arg(long, value_name = "N")]
+    attempts: Option<u32>,
+    /// The wait before the first retry [default: 1000]
+    #[arg(long, value_name = "MS")]
+    backoff_ms: Option<u64>,
+    /// The factor by which each wait exceeds the one before [default: 2]
+    #[arg(long, value_name = "FACTOR")]
+    backoff_multiplier: Option<f64>,
+    /// The longest wait between attempts [default: 3600000]
+    #[arg(long, value_name = "MS")]
+    max_retry_delay_ms: Option<u64>,
+    /// Keep waits exact, rather than scaled by a random factor between 0.5 and 1
+    #[arg(long)]
+    no_jitter: bool,
+    /// The limit on one attempt
+    #[arg(long, value_name = "MS")]
+    timeout_ms: Option<u64>,
+    /// Give it up if it has not completed this long from now
+    #[arg(long, value_name = "MS")]
+    expires_after_ms: Option<u64>,
+    /// Store nothing if the queue already has a message with this key
+    #[arg(long, value_name = "KEY")]
+    idempotency_key: Option<String>,
+    /// Replace the waiting message of this key, or follow the running one
+    #[arg(long, value_name = "KEY")]
+    debounce_key: Option<String>,
+    /// Its group within the queue; groups take fair turns
+    #[arg(long, value_name = "NAME")]
+    group: Option<String>,
+    /// Hold it until this message has completed; may be repeated
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    after: Vec<MessageId>,
+    /// The tenant that it belongs to
+    #[arg(long, value_name = "ID")]
+    organization: Option<String>,
+    /// A JSON object to keep on the record
+    #[arg(long, value_name = "JSON")]
+    metadata: Option<Json>,
+    /// The W3C trace context to hand to the handler
+    #[arg(long, value_name = "CONTEXT")]
+    traceparent: Option<String>,
+}
+
+impl From<Flags> for PublishOptions {
+    fn from(flags: Flags) -> Self {
+        Self {
+            delay: flags.delay_ms.map(Duration::from_millis),
+            scheduled_for: flags.scheduled_for,
+            priority: flags.priority,
+            attempts: flags.attempts,
+            backoff: BackoffOptions {
+                base: flags.backoff_ms.map(Duration::from_millis),
+                multiplier: flags.backoff_multiplier,
+                max: flags.max_retry_delay_ms.map(Duration::from_millis),
+                jitter: flags.no_jitter.then_some(false),
+            },
+            expires_after: flags.expires_after_ms.map(Duration::from_millis),
+            timeout: flags.timeout_ms.map(Duration::from_millis),
+            idempotency_key: flags.idempotency_key,
+            debounce_key: flags.debounce_key,
+            group: flags.group,
+            organization: flags.organization,
+            metadata: flags.metadata,
+            traceparent: flags.traceparent,
+            after: flags.after.into_iter().map(Into::into).collect(),
+        }
+    }
+}

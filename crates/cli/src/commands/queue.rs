@@ -1,0 +1,135 @@
+//! `tidemill queue`
+
+use std::time::Duration;
+
+use anyhow::Result;
+use tidemill_queue_db::{Filter, Limits, Queue, Rate};
+
+use crate::{Global, output};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Args {
+    /// Stop every node from starting its messages; publishing goes on
+    Pause(Name),
+    /// End a pause
+    Resume(Name),
+    /// Delete its pending messages
+    Purge(Name),
+    /// Cancel its pending and running messages, or those of one group
+    Cancel {
+        #[command(flatten)]
+        name: Name,
+        /// Cancel this group alone
+        #[arg(long, value_name = "NAME")]
+        group: Option<String>,
+    },
+    /// Show or change its limits, which hold across all nodes; those not named are kept
+    Limit(LimitArgs),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Name {
+    /// The queue
+    queue: String,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct LimitArgs {
+    #[command(flatten)]
+    name: Name,
+    /// How many of its messages may be running
+    #[arg(long, value_name = "N")]
+    concurrency: Option<u32>,
+    /// How many messages of one group may be running; 1 also keeps each group in order
+    #[arg(long, value_name = "N")]
+    group_concurrency: Option<u32>,
+    /// At most N starts in any MS milliseconds
+    #[arg(long, value_name = "N/MS", value_parser = parse_rate)]
+    rate: Option<Rate>,
+    /// The same, for each group
+    #[arg(long, value_name = "N/MS", value_parser = parse_rate)]
+    group_rate: Option<Rate>,
+    /// Remove the limits that are not named
+    #[arg(long)]
+    clear: bool,
+}
+
+impl Args {
+    pub(crate) async fn run(self, global: &Global) -> Result<()> {
+        if let Self::Limit(args) = &self
+            && args.changes_nothing()
+        {
+            return show(&*global.open_to_read().await?, &args.name.queue, global).await;
+        }
+        let database = global.open_to_write().await?;
+        match self {
+            Self::Pause(Name { queue }) => {
+                database.pause(&queue).await?;
+                show(&database, &queue, global).await
+            }
+            Self::Resume(Name { queue }) => {
+                database.resume(&queue).await?;
+                show(&database, &queue, global).await
+            }
+            Self::Purge(Name { queue }) => {
+                output::changed(global.json, "purged", database.purge(&queue).await?, "message")
+            }
+            Self::Cancel { name, group } => {
+                let cancelled = database.cancel_all(Filter { group, ..Filter::queue(name.queue) }).await?;
+                output::changed(global.json, "cancelled", cancelled, "message")
+            }
+            Self::Limit(args) => {
+                let queue = &args.name.queue;
+                let kept =
+                    if args.clear { Limits::default() } else { database.settings(queue).await?.limits };
+                database.set_limits(queue, args.on_top_of(kept)).await?;
+                show(&database, queue, global).await
+            }
+        }
+    }
+}
+
+impl LimitArgs {
+    fn on_top_of(&self, kept: Limits) -> Limits {
+        Limits {
+            concurrency: self.concurrency.or(kept.concurrency),
+            rate: self.rate.or(kept.rate),
+            group_concurrency: self.group_concurrency.or(kept.group_concurrency),
+            group_rate: self.group_rate.or(kept.group_rate),
+        }
+    }
+
+    fn changes_nothing(&self) -> bool {
+        !self.clear && self.on_top_of(Limits::default()) == Limits::default()
+    }
+}
+
+fn parse_rate(text: &str) -> Result<Rate, &'static str> {
+    let parse = |(limit, per): (&str, &str)| {
+        Some(Rate { limit: limit.parse().ok()?, per: Duration::from_millis(per.parse().ok()?) })
+    };
+    text.split_once('/').and_then(parse).ok_or("write starts/milliseconds, such as 10/1000")
+}
+
+async fn show(queue: &Queue, name: &str, global: &Global) -> Result<()> {
+    let settings = queue.settings(name).await?;
+    if global.json {
+        return output::json(&settings);
+    }
+    let (state, limits) =
+        (if settings.paused { "paused" } else { "active" }, describe_limits(settings.limits));
+    let limits = if limits.is_empty() { "no limits".to_owned() } else { limits.join(", ") };
+    output::line(format_args!("{}: {state}, {limits}", output::escape(name)))
+}
+
+/// Each limit that is set, as its flag would give it.
+pub(super) fn describe_limits(limits: Limits) -> Vec<String> {
+    let rate = |rate: Rate| format!("{}/{}", rate.limit, rate.per.as_millis());
+    let described = [
+        limits.concurrency.map(|limit| format!("concurrency {limit}")),
+        limits.rate.map(|limit| format!("rate {}", rate(limit))),
+        limits.group_concurrency.map(|limit| format!("group-concurrency {limit}")),
+        limits.group_rate.map(|limit| format!("group-rate {}", rate(limit))),
+    ];
+    described.into_iter().flatten().collect()
+}

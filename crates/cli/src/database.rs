@@ -1,0 +1,45 @@
+//! Opens the database that `--db` names.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use tempfile::TempDir;
+use tidemill_queue_db::sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions};
+use tidemill_queue_db::{Database, SqliteQueue};
+
+use crate::Global;
+
+impl Global {
+    /// Creates and migrates the database as needed, unless `--no-migrate` forbids it.
+    pub(crate) async fn open_to_write(&self) -> Result<Database> {
+        if self.no_migrate {
+            return self.open_to_read().await;
+        }
+        let database = Database::connect(&self.db).await?;
+        database.migrate().await?;
+        Ok(database)
+    }
+
+    /// Changes nothing. A database that is not up to date is refused here, before any work starts.
+    pub(crate) async fn open_to_read(&self) -> Result<Database> {
+        let database = Database::connect_existing(&self.db).await?;
+        database.adapter().settings().await?;
+        Ok(database)
+    }
+
+    /// The file, which need not exist, if the database is SQLite.
+    pub(crate) fn sqlite_file(&self) -> Result<Option<PathBuf>> {
+        if !self.db.starts_with("sqlite:") {
+            return Ok(None);
+        }
+        let options: SqliteConnectOptions = self.db.parse().context("invalid database URL")?;
+        Ok(Some(options.get_filename().to_owned()))
+    }
+}
+
+/// An empty database in `folder`, created on first use.
+pub(crate) fn scratch_sqlite(folder: &TempDir) -> SqliteQueue {
+    let options =
+        SqliteConnectOptions::new().filename(folder.path().join("scratch.db")).create_if_missing(true);
+    SqliteQueue::new(SqlitePoolOptions::new().connect_lazy_with(options))
+}

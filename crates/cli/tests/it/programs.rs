@@ -1,0 +1,133 @@
+//! Programs as handlers.
+
+use std::process::Command;
+
+use rustix::process::Signal;
+
+use crate::support::{Process, Site, wait_until};
+
+/// Starts a grandchild, writes both process ids to `pids`, and waits.
+const LINGER: &str = "sleep 600 & echo $$ $! > pids; wait";
+
+fn start(site: &Site, options: &[&str], script: &str) -> Process {
+    let worker = site.spawn(&[&["work", "jobs"], options, &["--", "sh", "-c", script]].concat());
+    wait_until("the program to start", || site.read("pids").ends_with('\n'));
+    worker
+}
+
+fn wait_until_gone(site: &Site) {
+    for pid in site.read("pids").split_whitespace() {
+        wait_until("the program to be gone", || {
+            let state = Command::new("ps").args(["-o", "stat=", "-p", pid]).output().unwrap().stdout;
+            // An orphan stays a zombie where process 1 reaps nothing.
+            matches!(state.trim_ascii().first(), None | Some(b'Z'))
+        });
+    }
+}
+
+#[test]
+fn a_program_gets_its_arguments_untouched_and_the_message_in_its_environment() {
+    let site = Site::sqlite();
+    let id = site.publish(&["jobs", "{}"]);
+    let script = r#"echo "$TIDEMILL_MESSAGE_ID $TIDEMILL_QUEUE $TIDEMILL_ATTEMPT ${TIDEMILL_JOB-none} $OWN $0" > seen"#;
+    let mut command = site.command(&["work", "jobs", "--until-empty", "--", "sh", "-c", script, "$(id); *"]);
+    Process::start(command.env("OWN", "inherited").env("TIDEMILL_JOB", "outer")).wait().ok();
+    assert_eq!(site.read("seen"), format!("{id} jobs 1 none inherited $(id); *\n"));
+}
+
+#[test]
+fn a_missing_program_is_refused_before_any_message_is_touched() {
+    let site = Site::sqlite();
+    let id = site.publish(&["jobs", "{}"]);
+    site.write("plain.sh", "true");
+    site.run(&["work", "jobs", "--", "no-such-program"]).failed(1, "cannot run no-such-program");
+    site.run(&["work", "jobs", "--", "./plain.sh"]).failed(1, "not an executable file");
+    assert_eq!(site.message(&id)["attempts"], 0);
+}
+
+#[test]
+fn a_program_may_ignore_a_large_payload_and_flood_its_output() {
+    let site = Site::sqlite();
+    let payload = format!("\"{}\"", "x".repeat(900_000));
+    let id = site.run_with_input(&["publish", "jobs", "--attempts", "1"], payload).ok();
+    let log =
+        site.work_off("jobs", "head -c 20000000 /dev/zero | tr '\\0' y >&2; echo the end >&2; exit 1").stderr;
+    assert!(log.len() < 2 << 20 && log.contains("is not logged"), "{} bytes were logged", log.len());
+    assert!(site.message(id.trim())["lastError"].as_str().unwrap().ends_with("yyythe end"));
+}
+
+#[test]
+fn both_streams_are_logged_with_their_control_characters_spelled_out() {
+    let site = Site::sqlite();
+    site.publish(&["jobs", "{}"]);
+    let log = site.work_off("jobs", r"printf 'out\033[2J\377\n'; printf 'err\rforged' >&2").stderr;
+    assert!(log.contains("out\\u{1b}[2J\u{fffd}") && log.contains(r"err\rforged"), "{log}");
+}
+
+#[test]
+fn neither_a_program_nor_its_children_outlive_a_killed_worker() {
+    let site = Site::sqlite();
+    site.publish(&["jobs", "{}"]);
+    start(&site, &[], &format!("read payload; trap '' TERM HUP; {LINGER}")).signal(Signal::KILL);
+    wait_until_gone(&site);
+}
+
+#[test]
+fn what_a_program_leaves_behind_ends_with_its_attempt() {
+    let site = Site::sqlite();
+    let id = site.publish(&["jobs", "{}"]);
+    let _worker = start(&site, &[], "sleep 600 & echo $! > pids");
+    site.ok(&["message", "wait", &id]);
+    wait_until_gone(&site);
+}
+
+#[test]
+fn a_program_that_ignores_its_timeout_is_killed() {
+    let site = Site::sqlite();
+    let id = site.publish(&["jobs", "{}", "--timeout-ms", "2000", "--attempts", "1"]);
+    let _worker = start(&site, &[], &format!("trap '' TERM; {LINGER}"));
+    site.run(&["message", "wait", &id]).failed(1, "ended as dlq");
+    wait_until_gone(&site);
+}
+
+#[test]
+fn cancelling_a_message_stops_its_program() {
+    let site = Site::sqlite();
+    let id = site.publish(&["jobs", "{}"]);
+    let worker = start(&site, &["--until-empty"], LINGER);
+    site.ok(&["message", "cancel", &id]);
+    worker.wait().ok();
+    assert_eq!(site.message(&id)["status"], "cancelled");
+    wait_until_gone(&site);
+}
+
+#[test]
+fn a_signalled_worker_lets_its_program_finish_and_starts_no_other() {
+    let site = Site::sqlite();
+    let ids = ["1", "2"].map(|payload| site.publish(&["jobs", payload]));
+    let mut worker =
+        start(&site, &["--grace-ms", "600000"], "echo > pids; until [ -e go ]; do sleep 0.02; done");
+    worker.signal(Signal::INT);
+    worker.wait_for_output("stopping");
+    site.write("go", "");
+    worker.wait().ok();
+    assert_eq!(ids.map(|id| site.message(&id)["status"].clone()), ["completed", "pending"]);
+}
+
+#[test]
+fn a_program_stopped_by_the_end_of_the_grace_or_a_second_signal_has_not_succeeded() {
+    for (grace_ms, signal_again) in [("50", false), ("600000", true)] {
+        let site = Site::sqlite();
+        let id = site.publish(&["jobs", "{}"]);
+        let mut worker = start(&site, &["--grace-ms", grace_ms], &format!("trap 'exit 0' TERM; {LINGER}"));
+        worker.signal(Signal::TERM);
+        if signal_again {
+            worker.wait_for_output("stopping");
+            worker.signal(Signal::TERM);
+        }
+        worker.wait().ok();
+        let record = site.message(&id);
+        assert_eq!((&record["status"], &record["attempts"]), (&"pending".into(), &0.into()));
+        wait_until_gone(&site);
+    }
+}
