@@ -118,6 +118,7 @@ pub enum Outcome {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
     /// It is stored. A repeat gets this answer too, until the message is claimed again: the token stays on it.
+    /// If the message has been cancelled meanwhile, a repeat may get [`Verdict::Cancelled`] instead.
     Stored,
     /// The message was cancelled under this lease, and has ended so.
     Cancelled,

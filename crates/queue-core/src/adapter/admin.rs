@@ -74,7 +74,7 @@ pub trait Admin {
     async fn error_groups(&self, queue: Option<&str>, limit: u32) -> Result<Vec<ErrorGroup>>;
 
     /// Applies `action` to those of `ids` whose status allows it, and returns them in id order.
-    /// Deleting a message frees its idempotency key.
+    /// Statuses are judged before any cancellation is passed on. Deleting a message frees its idempotency key.
     async fn apply(&self, action: Action, ids: &[MessageId]) -> Result<Vec<MessageId>>;
 
     /// Changes the given parts of a queue's settings. Every claim that returns later obeys them.

@@ -15,8 +15,9 @@
 //!   is not counted against a rate, so a crash leaks nothing and a late renewal exceeds nothing.
 //! - **With a group concurrency of 1** only the group's first message in line may run, whatever its priority. If
 //!   it is not due, the group waits. The line is in publish order; a replayed message joins its end; a message
-//!   that waits on another is not in line until it is released.
-//! - **Rates** count claims in a sliding window: one at `t` counts while `now < t + per`.
+//!   that waits on another is not in line until it is released, and then takes its place by publish order.
+//! - **Rates** count claims in a sliding window: one at `t` counts while `now < t + per`. Whether claims from
+//!   before a rate was set, or its window lengthened, count against it is left to the adapter.
 //!
 //! # When a message ends
 //!
@@ -55,7 +56,7 @@ pub trait Adapter: Admin + Registry + Schedules + Send + Sync + 'static {
     /// Stores all of `messages` or none, as if one after the other, and answers in their order.
     ///
     /// An idempotency key makes a duplicate if the message that last took it, in that queue, is live, or still
-    /// exists and was created within `window`. A duplicate stores nothing.
+    /// exists and was created within `window`. A duplicate stores nothing, and its parents are not checked.
     ///
     /// A debounce key replaces the newest live message of that queue and key if that one has no lease: it keeps its
     /// id, creation time, place in line and whatever it waits on, takes everything else from the new message,
@@ -82,7 +83,8 @@ pub trait Adapter: Admin + Registry + Schedules + Send + Sync + 'static {
     /// rings [`Topic::Work`](crate::Topic::Work) if it put a message back or freed the way for another.
     async fn settle(&self, settlements: &[Settlement]) -> Result<Vec<Verdict>>;
 
-    /// Stores `progress` if the lease is held, and says whether it was. New progress resets the lapses to 0.
+    /// Stores `progress` if the lease is held, and says whether it was. Progress whose text differs from
+    /// what was stored resets the lapses to 0.
     async fn save_progress(&self, lease: Lease, progress: &Json) -> Result<bool>;
 
     /// The bells of this storage, shared with its [`dedicated`](Self::dedicated) copies.

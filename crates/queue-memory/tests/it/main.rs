@@ -1,3 +1,4 @@
-//! The memory queue against the conformance suite.
+//! The memory queue against the conformance suite, and at scale.
 
 mod conformance;
+mod scale;
