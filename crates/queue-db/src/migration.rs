@@ -35,6 +35,9 @@ pub(crate) fn check(rows: &[(i64, i64)]) -> Result<()> {
     if pending.is_empty() {
         return Ok(());
     }
-    let problem = if applied.is_empty() { "has no Tidemill tables" } else { "has Tidemill migrations pending" };
-    Err(Error::Schema(format!("the database {problem}; run `tidemill migrate` or call `migrate()` on the queue")))
+    let problem =
+        if applied.is_empty() { "has no Tidemill tables" } else { "has Tidemill migrations pending" };
+    Err(Error::Schema(format!(
+        "the database {problem}; run `tidemill migrate` or call `migrate()` on the queue"
+    )))
 }

@@ -10,7 +10,7 @@ use super::store::Store;
 
 /// One commit is often followed by more, so looks come quickly after one and then slow down.
 const QUICKEST_LOOK: Duration = Duration::from_millis(2);
-const SLOWEST_LOOK: Duration = Duration::from_millis(25);
+const SLOWEST_LOOK: Duration = Duration::from_millis(40);
 const REOPEN_AFTER: Duration = Duration::from_secs(1);
 
 impl Store {

@@ -7,7 +7,7 @@ use sqlx::{QueryBuilder, Row, Sqlite, SqliteConnection};
 use tidemill_queue_core::{Filter, Incident, IncidentKind, Json, Links, MessageId, Record, Status};
 
 use super::error::Step;
-use super::sql::{BLOCKED, FetchJson, IDS, PAYLOAD, READY, RUNNING, UNFINISHED, instant, list, statement};
+use super::sql::{BLOCKED, FetchJson, PAYLOAD, READY, RUNNING, UNFINISHED, instant, list, statement};
 
 /// Up to this many matches are gathered from the indexes and sorted. More are quicker to meet in id order.
 const MOST_TO_SORT: i64 = 20_000;
@@ -97,7 +97,8 @@ pub(crate) async fn get(connection: &mut SqliteConnection, ids: &[MessageId]) ->
              result, json((SELECT json_group_array(json_array(kind, attempt, at, worker, message))
                            FROM tidemill_incidents INDEXED BY tidemill_incidents_by_message
                            WHERE message_id = m.id)))
-         FROM tidemill_messages AS m WHERE id IN {IDS} ORDER BY id"
+         FROM (SELECT DISTINCT value FROM json_each(?1)) CROSS JOIN tidemill_messages AS m ON m.id = value
+         ORDER BY m.id"
     );
     let rows = records.bind(list(ids.iter().map(|id| id.raw()))?).fetch_all(connection).await?;
     let stored = rows

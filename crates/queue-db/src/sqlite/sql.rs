@@ -1,8 +1,8 @@
 //! How statements are written, and how batches get in and out of them.
 //!
 //! sqlx pays a switch of threads for every statement and every returned row. So lists go in as one JSON array or as
-//! many rows of `VALUES`, and come back as one JSON cell. Every access names its index and every join its order,
-//! so that no plan depends on statistics. `LIMIT ? + 0` keeps SQLite from planning again for each new limit.
+//! many rows of `VALUES`, and come back as one JSON cell. Searches name their index and joins their order, so
+//! that their plans do not depend on statistics. `LIMIT ? + 0` keeps SQLite from planning again for each limit.
 
 use std::time::Duration;
 

@@ -80,6 +80,7 @@ pub(super) async fn delete_old(connection: &mut SqliteConnection, now: i64, old:
 
 /// Forgets expired notes and claims that no rate counts any more. Says whether more may be left.
 pub(super) async fn tidy(connection: &mut SqliteConnection, now: i64) -> Step<bool> {
+    forget_statistics(connection).await?;
     statement!("DELETE FROM tidemill_notes WHERE expires_at <= ?1")
         .bind(now)
         .execute(&mut *connection)
@@ -90,4 +91,28 @@ pub(super) async fn tidy(connection: &mut SqliteConnection, now: i64) -> Step<bo
              WHERE counts_until <= ?1 LIMIT {TIDY_STEP})"
     );
     Ok(forget.bind(now).execute(connection).await?.rows_affected() == TIDY_STEP)
+}
+
+/// Removes what the application's `ANALYZE` recorded about Tidemill's tables.
+///
+/// Told that a table is nearly empty, as a queue often is, SQLite reads all of it for `UPDATE … WHERE id IN …` however
+/// far it has grown since, and no hint can force a lookup by id.
+async fn forget_statistics(connection: &mut SqliteConnection) -> Step<()> {
+    let mut forgotten = 0;
+    for (table, forget) in [
+        ("sqlite_stat1", "DELETE FROM sqlite_stat1 WHERE tbl GLOB 'tidemill_*'"),
+        ("sqlite_stat4", "DELETE FROM sqlite_stat4 WHERE tbl GLOB 'tidemill_*'"),
+    ] {
+        let exists = statement!("SELECT 1 FROM sqlite_schema WHERE name = ?1").bind(table);
+        if exists.fetch_optional(&mut *connection).await?.is_some() {
+            forgotten += sqlx::query(forget).execute(&mut *connection).await?.rows_affected();
+        }
+    }
+    if forgotten > 0 {
+        // Connections read statistics with the schema. A change makes the others read it again, and the pragma this one.
+        let replan = "CREATE VIEW tidemill_replan AS SELECT 1; DROP VIEW tidemill_replan;
+                      PRAGMA writable_schema = RESET";
+        sqlx::raw_sql(replan).execute(connection).await?;
+    }
+    Ok(())
 }

@@ -1,5 +1,9 @@
 //! The SQLite adapter, on real files.
 
+mod files;
+mod sharing;
+mod transactions;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -7,7 +11,9 @@ use async_trait::async_trait;
 use chrono::DateTime;
 use tempfile::TempDir;
 use tidemill_queue_core::conformance::Harness;
-use tidemill_queue_db::{Clock, Queue, SqliteQueue};
+use tidemill_queue_db::{Claim, Clock, Delivery, Queue, Result, SqliteQueue};
+
+const LEASE: Duration = Duration::from_secs(30);
 
 /// A migrated file in a folder of its own, on a clock that stands still.
 pub(crate) struct Site {
@@ -24,6 +30,23 @@ impl Site {
         queue.migrate().await.unwrap();
         Self { queue, clock, folder }
     }
+
+    /// A handle that shares nothing with the first but the file and the clock, as another process would.
+    async fn another_handle(&self) -> SqliteQueue {
+        SqliteQueue::connect(&url(&self.folder)).await.unwrap().with_clock(self.clock.clone())
+    }
+}
+
+async fn claim(queue: &Queue, limit: usize) -> Result<Vec<Delivery>> {
+    let queues = ["jobs".into()];
+    let claim =
+        Claim { queues: &queues, worker: "w", limit, max_bytes: usize::MAX, lease: LEASE, take_lapsed: true };
+    Ok(queue.claim(&claim).await?.deliveries)
+}
+
+/// Fails the test rather than hang it.
+async fn in_time<T>(future: impl IntoFuture<Output = T>) -> T {
+    tokio::time::timeout(Duration::from_secs(60), future).await.expect("it took over a minute")
 }
 
 fn path(folder: &TempDir) -> PathBuf {
