@@ -1,0 +1,139 @@
+use axum::{http::header::CONTENT_TYPE, response::IntoResponse};
+use serde_json::{Value, json};
+
+use crate::{
+    databases::on_each_database,
+    rows,
+    upstream::{Upstream, copy, counts, pull, run},
+};
+
+#[tokio::test]
+async fn transforms_shape_the_mapped_fields_only() {
+    let names = ["a", "b", "c", "d", "e", "f", "g", "unmapped"];
+    let fields: Value = names.iter().map(|name| (*name, json!({"type": "text"}))).collect();
+    let mapping = json!({"fieldMapping": [
+        {"source": ["x.y", "other"], "target": ["a", "unmapped"]},
+        {"source": "any", "target": "b", "transform": "constant", "params": {"value": "fixed"}},
+        {"source": "code", "target": "c", "transform": "map", "params": {"valueMap": {"1": "one"}}},
+        {"source": "full", "target": ["d", "e"], "transform": "split", "params": {"separator": ","}},
+        {"source": ["p", "q", "r", "s", "t"], "target": "f", "transform": "join"},
+        {"source": "code", "target": "g", "transform": "lookup"},
+    ]});
+    let feed = json!([
+        {"x.y": "flat", "code": "1", "full": " Ada , Byron , extra", "p": "p", "q": null, "r": "", "t": 5, "unmapped": "u"},
+        {"x": {"y": "nested"}, "other": "o", "code": 1, "full": "Solo"},
+    ]);
+    on_each_database(async |db| {
+        let store = db.items(fields.clone()).await;
+        assert_eq!(pull(&store, &mapping, feed.clone()).await.degraded(), None);
+        let expected = json!([
+            ["flat", "fixed", "one", "Ada", "Byron", "p 5", "1", null],
+            [null, "fixed", "1", "Solo", null, null, "1", null],
+        ]);
+        assert_eq!(rows(&store.records(None).object("item").unwrap(), &names).await, expected);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn cells_are_converted_or_fail_their_row() {
+    let options = json!([
+        {"value": "open", "label": "Shut"}, {"value": "Shut", "label": "In Review"},
+        {"value": "x", "label": "twin"}, {"value": "y", "label": "Twin"},
+    ]);
+    let fields = json!({
+        "text": {"type": "text"}, "number": {"type": "number"}, "boolean": {"type": "boolean"},
+        "date": {"type": "date"}, "datetime": {"type": "datetime"}, "select": {"type": "select", "options": options},
+    });
+    // For each field: pairs of a cell and what is stored, then cells that are refused.
+    let cases = json!({
+        "text": [[["  a b ", "a b"], [" \t", null], [null, null], [12, "12"], [true, "true"]], [{"a": 1}, "a\0"]],
+        "number": [
+            [["1,234,567.5", 1_234_567.5], [" -12 ", -12], ["1e3", 1000], [2.0, 2], ["0.50", 0.5], ["", null]],
+            ["1,5", "1,23,456", "0,500", "1.234,5", "1234,567", "12 apples", "NaN", "1e999", "0x10", true,
+             "123456789012345678901"],
+        ],
+        "boolean": [[["YES", true], ["True", true], [1, true], ["no", false], ["0", false], [false, false]], ["maybe", 2]],
+        "date": [
+            [["2027-03-04", "2027-03-04"], ["2027/3/4", "2027-03-04"], ["March 4, 2027", "2027-03-04"],
+             ["2027-03-04T23:30:00-05:00", "2027-03-04"]],
+            ["03/04/2027", "03/04/27", "27-03-04", "2027-02-30", "4 March 27", 20_270_304],
+        ],
+        "datetime": [
+            [["2027-03-04T05:06:07+02:00", "2027-03-04T03:06:07.000Z"], ["2027-03-04 05:06", "2027-03-04T05:06:00.000Z"],
+             ["2027-03-04T05:06:07.1234567-0130", "2027-03-04T06:36:07.123456Z"], ["2027-03-04", "2027-03-04T00:00:00.000Z"],
+             ["Thu, 04 Mar 2027 05:06:07 GMT", "2027-03-04T05:06:07.000Z"]],
+            ["03/04/2027 10:00", "2027-03-04T25:00:00Z", "2027-03-04 10:00 CST", "2016-12-31T23:59:60Z", 1_800_000_000],
+        ],
+        "select": [[["Shut", "Shut"], ["shut", "open"], [" in review", "Shut"]], ["OPEN", "twin"]],
+    });
+    on_each_database(async |db| {
+        let store = db.items(fields.clone()).await;
+        let items = store.records(None).object("item").unwrap();
+        for (field, case) in cases.as_object().unwrap() {
+            let (good, bad) = (case[0].as_array().unwrap(), case[1].as_array().unwrap());
+            let feed = good.iter().map(|pair| &pair[0]).chain(bad).map(|cell| json!({field: cell})).collect();
+            let summary = pull(&store, &json!({"fieldMapping": copy(&[field])}), feed).await;
+            let stored: Value = good.iter().map(|pair| json!([pair[1]])).collect();
+            assert_eq!(rows(&items, &[field]).await, stored, "{field}: {summary:?}");
+            assert_eq!(summary.errors, bad.len());
+            assert!(summary.refused.iter().all(|row| row.cause.contains(field)), "{summary:?}");
+            items.delete(json!({"multi": true})).await.unwrap();
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn long_integers_are_never_rounded() {
+    let body =
+        r#"[{"name": 123456789012345678901234, "n": 9007199254740993}, {"n": 123456789012345678901234}]"#;
+    on_each_database(async |db| {
+        let store = db.items(json!({"name": {"type": "text"}, "n": {"type": "number"}})).await;
+        let upstream =
+            Upstream::start(move |_| ([(CONTENT_TYPE, "application/json")], body).into_response()).await;
+        let pull = upstream.bind(&store, json!({"fieldMapping": copy(&["name", "n"])}), json!({})).unwrap();
+        let records = store.records(None);
+        assert_eq!(counts(&run(&pull, &records).await.unwrap()), [2, 1, 0, 0, 1]);
+        let stored = rows(&records.object("item").unwrap(), &["name", "n"]).await;
+        assert_eq!(stored, json!([["123456789012345678901234", 9_007_199_254_740_993_i64]]));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_reference_is_matched_on_id_then_name() {
+    let objects = json!([
+        {"name": "item", "fields": {"owner": {"type": "lookup", "reference": "person"}}},
+        {"name": "person", "fields": {"name": {"type": "text"}}},
+    ]);
+    let mapping = json!({"fieldMapping": [{"source": "owner", "target": "owner", "transform": "lookup"}]});
+    on_each_database(async |db| {
+        let store = db.open(objects.clone(), Value::Null).await.unwrap();
+        db.execute("INSERT INTO person VALUES ('p1', 'Ada'), ('p2', 'p1'), ('p3', 'Twin'), ('p4', 'Twin')")
+            .await;
+        let feed = ["p1", "Ada", "", "Twin", "Nobody"].map(|owner| json!({"owner": owner}));
+        let summary = pull(&store, &mapping, json!(feed)).await;
+        let stored = rows(&store.records(None).object("item").unwrap(), &["owner"]).await;
+        assert_eq!(stored, json!([["p1"], ["p1"], [null]]));
+        assert!(summary.refused[0].cause.contains("\"Twin\" matches several records"), "{summary:?}");
+        assert!(summary.refused[1].cause.contains("\"Nobody\" matches no record"), "{summary:?}");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_reference_may_name_another_row_of_the_response() {
+    let fields = json!({"name": {"type": "text"}, "parent": {"type": "lookup", "reference": "item"}});
+    let feed = json!([
+        {"name": "root"}, {"name": "leaf", "parent": "branch"}, {"name": "branch", "parent": "root"},
+        {"name": "loop", "parent": "loop"},
+    ]);
+    on_each_database(async |db| {
+        let store = db.items(fields.clone()).await;
+        let summary = pull(&store, &json!({"fieldMapping": copy(&["name", "parent"])}), feed.clone()).await;
+        assert_eq!(counts(&summary), [4, 3, 0, 0, 1]);
+        assert_eq!(db.count("item child JOIN item parent ON parent.id = child.parent").await, 2);
+    })
+    .await;
+}
