@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
 use tidemill_queue_db::sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions};
 use tidemill_queue_db::{Database, SqliteQueue};
@@ -22,6 +22,12 @@ impl Global {
 
     /// Changes nothing. A database that is not up to date is refused here, before any work starts.
     pub(crate) async fn open_to_read(&self) -> Result<Database> {
+        if let Some(file) = self.sqlite_file()?.filter(|file| !file.exists()) {
+            bail!(
+                "there is no database at {}; name one with --db, or create it with `migrate db`",
+                file.display()
+            );
+        }
         let database = Database::connect_existing(&self.db).await?;
         database.adapter().settings().await?;
         Ok(database)

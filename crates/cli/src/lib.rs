@@ -68,7 +68,7 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(Cli { command, global }: Cli) -> anyhow::Result<()> {
-    logging::start(global.log_format)?;
+    logging::start(global.log_format, command.log_level())?;
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(command.run(&global));
     // An abandoned handler may never end, so the process does not wait for what is left.

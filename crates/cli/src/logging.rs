@@ -8,7 +8,6 @@ use tracing_subscriber::fmt::format::debug_fn;
 use crate::output::escape;
 
 const LEVEL_VARIABLE: &str = "TIDEMILL_LOG";
-const DEFAULT_LEVELS: &str = "info,sqlx=error";
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(crate) enum LogFormat {
@@ -16,8 +15,8 @@ pub(crate) enum LogFormat {
     Json,
 }
 
-pub(crate) fn start(format: LogFormat) -> anyhow::Result<()> {
-    let levels = std::env::var(LEVEL_VARIABLE).unwrap_or_else(|_| DEFAULT_LEVELS.to_owned());
+pub(crate) fn start(format: LogFormat, default_level: &str) -> anyhow::Result<()> {
+    let levels = std::env::var(LEVEL_VARIABLE).unwrap_or_else(|_| format!("{default_level},sqlx=error"));
     let filter =
         EnvFilter::try_new(levels).with_context(|| format!("{LEVEL_VARIABLE} is not a log filter"))?;
     // Left on, a closed standard error would be reported on standard error, which panics.

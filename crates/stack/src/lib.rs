@@ -1,11 +1,19 @@
-//! Reads Tidemill stack files and binds them to a running system.
+#![doc = include_str!("../README.md")]
 
+mod error;
 mod migrate;
+mod node;
+mod packages;
 mod program;
 mod read;
 mod starter;
+mod tables;
 
+pub use error::{Error, Result};
 pub use migrate::{Edit, ManualWork, Migration, Version};
+pub use node::{Call, Deployment, Logger, Node, NodeBuilder};
+pub use packages::{Installed, Package, Packages};
 pub use program::{Program, ProgramError};
 pub use read::{Diagnostic, MAX_ALIAS_BYTES, MAX_DEPTH, MAX_FILE_BYTES, Report, Source, read_stack};
 pub use starter::starter_stack;
+pub use tables::inspect;

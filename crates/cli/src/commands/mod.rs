@@ -9,8 +9,11 @@ mod migrate;
 mod migrate_db;
 mod migrate_meta;
 mod next;
+mod package;
 mod publish;
 mod queue;
+mod records;
+mod run;
 mod schema;
 mod stats;
 mod validate;
@@ -20,6 +23,8 @@ use crate::Global;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    /// Schedule and run a stack and the installed packages, until signalled
+    Run(run::Args),
     /// Publish one message, or one for each line of standard input
     Publish(Box<publish::Args>),
     /// Run a program for each message of a queue
@@ -35,6 +40,11 @@ pub(crate) enum Command {
     /// Pause, limit or empty a queue
     #[command(subcommand)]
     Queue(queue::Args),
+    /// Install, list or uninstall packages
+    #[command(subcommand)]
+    Package(package::Args),
+    /// Print the records of an object
+    Records(records::Args),
     /// Write a starter stack.yaml
     Init(init::Args),
     /// Check stack files, and report every fault with its place and a remedy
@@ -53,14 +63,22 @@ pub(crate) enum Command {
 }
 
 impl Command {
+    /// At `info` each attempt opens a span, and `bench` measures the queue rather than the log.
+    pub(crate) fn log_level(&self) -> &'static str {
+        if matches!(self, Self::Bench(_)) { "warn" } else { "info" }
+    }
+
     pub(crate) async fn run(self, global: &Global) -> anyhow::Result<()> {
         match self {
+            Self::Run(args) => args.run(global).await,
             Self::Publish(args) => args.run(global).await,
             Self::Work(args) => args.run(global).await,
             Self::Stats(args) => args.run(global).await,
             Self::Message(args) => args.run(global).await,
             Self::Dlq(args) => args.run(global).await,
             Self::Queue(args) => args.run(global).await,
+            Self::Package(args) => args.run(global).await,
+            Self::Records(args) => args.run(global).await,
             Self::Init(args) => args.run(),
             Self::Validate(args) => args.run(global),
             Self::Next(args) => args.run(global),

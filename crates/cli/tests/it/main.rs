@@ -2,8 +2,11 @@
 
 mod admin;
 mod definitions;
+mod examples;
+mod packages;
 mod programs;
 mod publish;
+mod run;
 mod support;
 mod usage;
 mod work;

@@ -98,7 +98,8 @@ fn bad_input_is_refused_and_stores_nothing() {
 fn a_closed_standard_output_loses_no_message() {
     let site = Site::sqlite();
     let mut command = site.command(&["publish", "mail"]);
-    let mut publisher = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut publisher =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     drop(publisher.stdout.take());
     publisher.stdin.take().unwrap().write_all("1\n".repeat(3000).as_bytes()).unwrap();
     assert!(publisher.wait().unwrap().success());

@@ -131,6 +131,14 @@ impl Site {
 }
 
 impl Site {
+    /// Starts `tidemill run`, and waits until its jobs are stored and it is running.
+    #[track_caller]
+    pub(crate) fn node(&self, args: &[&str]) -> Process {
+        let mut node = self.spawn(&[&["run"], args].concat());
+        node.wait_for_output("running; stop with Ctrl-C");
+        node
+    }
+
     /// Publishes one message, and returns its id.
     #[track_caller]
     pub(crate) fn publish(&self, args: &[&str]) -> String {

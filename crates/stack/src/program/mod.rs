@@ -1,6 +1,7 @@
 //! Programs as handlers: one process for each attempt.
 
 mod group;
+mod jobs;
 mod messages;
 mod output;
 

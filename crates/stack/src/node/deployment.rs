@@ -1,0 +1,76 @@
+//! A stack, with the identity and the folder that it runs under.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tidemill_queue_db::{Limits, Queue, Rate, RetentionOverrides};
+use tidemill_scheduler::DEFAULT_SCOPE;
+use tidemill_spec::Stack;
+
+use crate::{Program, Report, Result, read_stack};
+
+/// A stack, with the identity and the folder that it runs under.
+#[derive(Debug, Clone)]
+pub struct Deployment {
+    pub(super) id: String,
+    pub(super) stack: Arc<Stack>,
+    folder: PathBuf,
+}
+
+impl Deployment {
+    /// Its identity is its `manifest.id`, else `default`. Its programs start in the current folder.
+    pub fn new(stack: Stack) -> Self {
+        Self::assemble(stack, DEFAULT_SCOPE, Path::new(""))
+    }
+
+    /// Reads a stack file. Its identity is its `manifest.id`, else the file's stem. Its programs start in the
+    /// file's folder.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self, Report> {
+        let path = path.as_ref();
+        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+        Ok(Self::assemble(read_stack(path)?, &stem, path.parent().unwrap_or(path)))
+    }
+
+    fn assemble(stack: Stack, unnamed: &str, folder: &Path) -> Self {
+        let id = stack.manifest().map_or(unnamed, |manifest| manifest.id()).to_owned();
+        Self { id, stack: Arc::new(stack), folder: Path::new(".").join(folder) }
+    }
+
+    /// Replaces its identity. Stacks with different identities never touch each other's jobs.
+    #[must_use]
+    pub fn with_id(self, id: impl Into<String>) -> Self {
+        Self { id: id.into(), ..self }
+    }
+
+    /// What the names of its jobs are scoped to.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// The program behind a function, if that has a command.
+    pub(super) fn program(&self, function: &str) -> Option<Program> {
+        let function = self.stack.functions().get(function)?;
+        let (name, args) = function.command()?.split_first()?;
+        let program = Program::new(name, args).folder(self.folder.join(function.cwd().unwrap_or(".")));
+        Some(function.env().fold(program, |program, (name, value)| program.env(name, value)))
+    }
+
+    /// Stores the `queues` limits and the `lifecycle` overrides, which then hold on every node.
+    pub(super) async fn store_settings(&self, queue: &Queue) -> Result<()> {
+        let rate = |rate: &tidemill_spec::Rate| Rate { limit: rate.limit(), per: rate.per() };
+        for (name, settings) in self.stack.queues() {
+            let limits = Limits {
+                concurrency: settings.concurrency(),
+                rate: settings.rate().map(rate),
+                group_concurrency: settings.group_concurrency(),
+                group_rate: settings.group_rate().map(rate),
+            };
+            queue.set_limits(name, limits).await?;
+        }
+        let overrides = self.stack.queue_retention().map(|retention| RetentionOverrides {
+            max_age: retention.max_age(),
+            organizations: retention.organizations().map(|(id, age)| (id.to_owned(), age)).collect(),
+        });
+        Ok(queue.set_retention_overrides(&self.id, &overrides.unwrap_or_default()).await?)
+    }
+}

@@ -1,0 +1,63 @@
+//! How a package is kept: a small label, which nodes poll, and its content, which they read when that changes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+use tidemill_queue_db::{Json, Queue};
+use tidemill_spec::Stack;
+
+use super::Installed;
+use crate::{Error, Result};
+
+const LABELS: &str = "package";
+const CONTENTS: &str = "package-content";
+
+pub(super) async fn put(queue: &Queue, label: &Installed, stack: &Stack) -> Result<()> {
+    queue.adapter().put_note(CONTENTS, &label.id, &Json::new(stack)?, None).await?;
+    Ok(queue.adapter().put_note(LABELS, &label.id, &Json::new(label)?, None).await?)
+}
+
+pub(super) async fn remove(queue: &Queue, id: &str) -> Result<()> {
+    for kind in [LABELS, CONTENTS] {
+        queue.adapter().remove_note(kind, id).await?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn labels(queue: &Queue) -> Result<BTreeMap<String, Json>> {
+    Ok(queue.adapter().notes(LABELS).await?)
+}
+
+pub(crate) struct Content {
+    pub(crate) stack: Stack,
+    /// False if entries that this version refuses had to be left out.
+    pub(crate) is_whole: bool,
+}
+
+/// Reads a package. Entries that are no longer valid are logged and left out, as is whatever needs them.
+pub(crate) async fn content(queue: &Queue, id: &str) -> Result<Option<Content>> {
+    let Some(note) = queue.adapter().notes(CONTENTS).await?.remove(id) else { return Ok(None) };
+    let mut value: Value = note.decode().map_err(|error| Error::unreadable(id, error))?;
+    let mut is_whole = true;
+    loop {
+        let faults = match Stack::from_value(&value) {
+            Ok(stack) => return Ok(Some(Content { stack, is_whole })),
+            Err(faults) => faults,
+        };
+        let mut faulty = BTreeSet::new();
+        for fault in faults.iter() {
+            let entry = match fault.segments() {
+                [section, index, ..] => index.parse::<usize>().ok().map(|index| (section, index)),
+                _ => None,
+            };
+            let entry = entry.filter(|(section, index)| value[section].get(index).is_some());
+            let (section, index) = entry.ok_or_else(|| Error::unreadable(id, fault))?;
+            tracing::error!(package = id, "{fault}; {} is skipped", value[section][index]["name"]);
+            faulty.insert((section, index));
+        }
+        for (section, index) in faulty.into_iter().rev() {
+            value[section].as_array_mut().map(|entries| entries.remove(index));
+        }
+        is_whole = false;
+    }
+}
