@@ -14,6 +14,8 @@ mod settings;
 mod telemetry;
 #[cfg(feature = "testing")]
 pub mod testing;
+#[cfg(feature = "opentelemetry")]
+mod trace_context;
 mod worker;
 
 pub use attempt::{Attempt, Context, Signal};
@@ -22,4 +24,6 @@ pub use handler::Handler;
 pub use presence::{WorkerInfo, live_workers};
 pub use report::{Ending, Settled, Tally};
 pub use tidemill_queue_core::*;
+#[cfg(feature = "opentelemetry")]
+pub use trace_context::current_traceparent;
 pub use worker::Worker;

@@ -81,7 +81,8 @@ impl Drop for ActiveGauge {
 
 /// The span of one call of a handler. A batch is named after its first message.
 pub(crate) fn span(first: &Attempt, messages: usize) -> Span {
-    tracing::info_span!(
+    let traceparent = first.delivery().traceparent.as_deref();
+    let span = tracing::info_span!(
         target: "tidemill_worker::attempt",
         parent: None,
         "attempt",
@@ -89,6 +90,9 @@ pub(crate) fn span(first: &Attempt, messages: usize) -> Span {
         id = %first.id(),
         attempt = first.attempt(),
         batch = (messages > 1).then_some(messages),
-        traceparent = first.delivery().traceparent.as_deref(),
-    )
+        traceparent,
+    );
+    #[cfg(feature = "opentelemetry")]
+    traceparent.inspect(|parent| crate::trace_context::link(&span, parent));
+    span
 }

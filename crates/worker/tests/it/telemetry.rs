@@ -45,12 +45,20 @@ async fn a_handler_logs_inside_a_span_with_the_publishers_trace() -> TestResult 
     let log = Arc::new(Mutex::new(Vec::new()));
     let sink = log.clone();
     // Global, because tracing caches its interest in a call site for all threads.
-    tracing_subscriber::fmt().with_ansi(false).with_writer(move || Log(sink.clone())).try_init()?;
+    let subscriber =
+        tracing_subscriber::fmt().with_ansi(false).with_writer(move || Log(sink.clone())).finish();
+    #[cfg(feature = "opentelemetry")]
+    let subscriber =
+        tracing_subscriber::layer::SubscriberExt::with(subscriber, tracing_opentelemetry::layer());
+    tracing::subscriber::set_global_default(subscriber)?;
     let rig = TestWorker::new(()).handler(Handler::untyped("traced", async |_, _| {
         tracing::info!("inside the handler");
+        #[cfg(feature = "opentelemetry")]
+        assert_eq!(current_traceparent().unwrap()[..35], TRACEPARENT[..35]);
         Ok(())
     }));
-    rig.run(Message::new("traced", &0).traceparent(TRACEPARENT)).await?;
+    let record = rig.run(Message::new("traced", &0).traceparent(TRACEPARENT)).await?;
+    assert_eq!(record.last_error, None);
     let log = String::from_utf8(log.lock().clone())?;
     let line = log.lines().find(|line| line.contains("inside the handler")).unwrap();
     assert!(line.contains(r#"attempt{queue="traced""#) && line.contains(TRACEPARENT), "{line}");
