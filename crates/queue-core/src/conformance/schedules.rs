@@ -6,8 +6,8 @@ use chrono::{DateTime, TimeDelta, Utc};
 
 use super::Rig;
 use crate::adapter::{
-    DefinitionRow, DueQuery, JobId, NewMessage, NewRun, RunEnd, RunFilter, RunTally, ScheduleFilter, ScheduleRow,
-    ScheduleState, ScheduleWrite, Written,
+    DefinitionRow, DueQuery, JobId, NewMessage, NewRun, RunEnd, RunFilter, RunTally, ScheduleFilter,
+    ScheduleRow, ScheduleState, ScheduleWrite, Written,
 };
 use crate::{Claim, Filter, Json, Lease, Message, Outcome, Result};
 
@@ -25,7 +25,15 @@ fn creation(id: JobId, next_run_at: Option<DateTime<Utc>>) -> ScheduleWrite {
         timezone: None,
     };
     let (definition, state) = (Some(definition), Some(ScheduleState { next_run_at, ..Default::default() }));
-    ScheduleWrite { id, expected: None, revision: 1, definition, state, messages: vec![], remember_last: false }
+    ScheduleWrite {
+        id,
+        expected: None,
+        revision: 1,
+        definition,
+        state,
+        messages: vec![],
+        remember_last: false,
+    }
 }
 
 fn update(id: JobId, expected: i64, messages: Vec<NewMessage>) -> ScheduleWrite {
@@ -59,7 +67,14 @@ async fn claim(rig: &Rig<'_>) -> Result<Lease> {
 async fn attempt(rig: &Rig<'_>, name: &str) -> Result<NewRun> {
     rig.publish_to("runs", &()).await?;
     let (lease, scheduled_for) = (claim(rig).await?, rig.adapter().now().await? - TimeDelta::seconds(1));
-    Ok(NewRun { job: job(name), lease, attempt: 1, scheduled_for, trigger: "manual".into(), worker: "w".into() })
+    Ok(NewRun {
+        job: job(name),
+        lease,
+        attempt: 1,
+        scheduled_for,
+        trigger: "manual".into(),
+        worker: "w".into(),
+    })
 }
 
 fn ending(status: &str) -> RunEnd {
@@ -81,7 +96,8 @@ pub(super) async fn a_schedule_is_read_as_it_was_written(rig: &Rig<'_>) -> Resul
 
     let read = rig.adapter().read_schedules(&[job("a"), job("b"), JobId::new("other", "a")]).await?;
     let (definition, tally) = (write.definition.expect("it is a creation").json, RunTally::default());
-    let expected = ScheduleRow { id: job("a"), revision: i64::MIN, definition, state, last_message: None, tally };
+    let expected =
+        ScheduleRow { id: job("a"), revision: i64::MIN, definition, state, last_message: None, tally };
     assert_eq!((read.now, read.rows), (now, vec![expected]));
     Ok(())
 }
@@ -94,7 +110,10 @@ pub(super) async fn only_a_write_that_finds_its_revision_publishes(rig: &Rig<'_>
         .write_schedules(&[
             ScheduleWrite { messages: vec![message(rig, 1)?], ..creation(job("a"), None) },
             update(job("b"), 9, vec![message(rig, 2)?]),
-            ScheduleWrite { remember_last: true, ..update(job("c"), 1, vec![message(rig, 3)?, message(rig, 4)?]) },
+            ScheduleWrite {
+                remember_last: true,
+                ..update(job("c"), 1, vec![message(rig, 3)?, message(rig, 4)?])
+            },
             update(job("missing"), 1, vec![message(rig, 5)?]),
             ScheduleWrite { state: None, ..update(job("d"), 1, vec![message(rig, 6)?]) },
         ])
@@ -134,7 +153,10 @@ pub(super) async fn schedules_are_listed_in_byte_order(rig: &Rig<'_>) -> Result<
     assert_eq!(list(ScheduleFilter { after, limit: 2, ..all.clone() }).await?, ["app/_x", "app/b"]);
     assert_eq!(list(ScheduleFilter { name: Some("b".into()), ..all.clone() }).await?, ["Z/b", "app/b"]);
     assert_eq!(list(ScheduleFilter { scope: Some(String::new()), ..all.clone() }).await?, ["b"]);
-    assert_eq!(list(ScheduleFilter { scope: Some("app".into()), after: Some(job("b")), ..all }).await?, ["app/é"]);
+    assert_eq!(
+        list(ScheduleFilter { scope: Some("app".into()), after: Some(job("b")), ..all }).await?,
+        ["app/é"]
+    );
     Ok(())
 }
 
@@ -151,7 +173,8 @@ pub(super) async fn due_schedules_follow_the_storages_clock(rig: &Rig<'_>) -> Re
         ScheduleWrite { state: paused, ..creation(job("paused"), None) },
     ];
     rig.adapter().write_schedules(&writes).await?;
-    let due = async |query| rig.adapter().due_schedules(&query).await.map(|it| (names(&it.rows), it.next_due));
+    let due =
+        async |query| rig.adapter().due_schedules(&query).await.map(|it| (names(&it.rows), it.next_due));
     let all = DueQuery { scopes: None, offset: 0, limit: 10, max_bytes: u32::MAX };
     let scopes = ["app".to_owned()];
 
@@ -204,7 +227,8 @@ pub(super) async fn an_attempt_ends_once_with_its_tally_and_notice(rig: &Rig<'_>
     let ends: Vec<_> = rows.into_iter().map(|row| row.end).collect();
     assert_eq!(ends, [handed_back, ending("degraded"), ending("timeout")].map(|end| Some((now, end))));
     let (last_status, last_error) = (Some("degraded".into()), Some("why degraded".into()));
-    let tally = RunTally { last_run_at: Some(started), last_status, last_error, run_count: 2, failure_count: 1 };
+    let tally =
+        RunTally { last_run_at: Some(started), last_status, last_error, run_count: 2, failure_count: 1 };
     assert_eq!(row(rig, "a").await?.map(|row| (row.revision, row.tally)), Some((1, tally.clone())));
     store.write_schedules(&[ScheduleWrite { expected: Some(1), ..creation(job("a"), None) }]).await?;
     assert_eq!(row(rig, "a").await?.map(|row| row.tally), Some(tally));
@@ -214,7 +238,8 @@ pub(super) async fn an_attempt_ends_once_with_its_tally_and_notice(rig: &Rig<'_>
 pub(super) async fn attempts_are_filtered_and_swept(rig: &Rig<'_>) -> Result<()> {
     let (store, any) = (rig.adapter(), RunFilter::default());
     let mut messages = Vec::new();
-    for (name, status) in [("a", None), ("a", Some("failed")), ("b", Some("failed")), ("a", Some("success"))] {
+    for (name, status) in [("a", None), ("a", Some("failed")), ("b", Some("failed")), ("a", Some("success"))]
+    {
         let run = attempt(rig, name).await?;
         store.begin_run(&run).await?;
         if let Some(status) = status {
@@ -224,7 +249,9 @@ pub(super) async fn attempts_are_filtered_and_swept(rig: &Rig<'_>) -> Result<()>
         messages.push(run.lease.id);
         rig.advance(MINUTE).await;
     }
-    let [fourth, third, second, first] = run_ids(rig, any.clone()).await?[..] else { panic!("four were stored") };
+    let [fourth, third, second, first] = run_ids(rig, any.clone()).await?[..] else {
+        panic!("four were stored")
+    };
     let of_a = RunFilter { job: Some(job("a")), ..any.clone() };
     assert_eq!(run_ids(rig, RunFilter { before: Some(fourth), ..of_a.clone() }).await?, [second, first]);
     assert_eq!(run_ids(rig, RunFilter { status: Some("failed".into()), ..of_a }).await?, [second]);

@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use sqlx::postgres::PgRow;
 use sqlx::{FromRow, Row};
 use tidemill_queue_core::adapter::{
-    DueQuery, DueSchedules, JobId, NewMessage, NewRun, RunEnd, RunFilter, RunRow, ScheduleFilter, ScheduleRows,
-    ScheduleTransaction, ScheduleWrite, Schedules, Written,
+    DueQuery, DueSchedules, JobId, NewMessage, NewRun, RunEnd, RunFilter, RunRow, ScheduleFilter,
+    ScheduleRows, ScheduleTransaction, ScheduleWrite, Schedules, Written,
 };
 use tidemill_queue_core::{Json, Lease, MessageId, Result};
 
@@ -101,7 +101,8 @@ impl Schedules for Store {
     }
 
     async fn due_schedules(&self, query: &DueQuery<'_>) -> Result<DueSchedules> {
-        let statement = self.statement(page_from!("tidemill.due_schedules($1, $2, $3, $4)")).bind(query.scopes);
+        let statement =
+            self.statement(page_from!("tidemill.due_schedules($1, $2, $3, $4)")).bind(query.scopes);
         let [offset, limit, max_bytes] = [query.offset, query.limit, query.max_bytes].map(i64::from);
         decode_page(&self.read(statement.bind(offset).bind(limit).bind(max_bytes)).await?)
     }
@@ -140,7 +141,8 @@ impl Schedules for Store {
     }
 
     async fn runs(&self, filter: &RunFilter) -> Result<Vec<RunRow>> {
-        let sql = "select id, scope, job_name, message_id, lease_token, attempt, scheduled_for, trigger, worker,
+        let sql =
+            "select id, scope, job_name, message_id, lease_token, attempt, scheduled_for, trigger, worker,
                 started_at, completed_at, status, error, log, detail, handed_back
             from tidemill.find_runs($1, $2, $3, $4, $5, $6)";
         let statement = (self.statement(sql))
@@ -156,7 +158,8 @@ impl Schedules for Store {
 
     async fn sweep_runs(&self, max_age: Duration, limit: u32) -> Result<u32> {
         let statement = self.statement("select tidemill.sweep_runs($1, $2)").bind(interval(max_age));
-        decode_one(&self.write(statement.bind(i64::from(limit))).await?).map(|(deleted,)| i32::cast_unsigned(deleted))
+        decode_one(&self.write(statement.bind(i64::from(limit))).await?)
+            .map(|(deleted,)| i32::cast_unsigned(deleted))
     }
 }
 

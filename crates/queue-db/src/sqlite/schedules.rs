@@ -5,8 +5,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use sqlx::SqliteConnection;
 use tidemill_queue_core::adapter::{
-    DueQuery, DueSchedules, JobId, NewMessage, NewRun, RunEnd, RunFilter, RunRow, ScheduleFilter, ScheduleRow,
-    ScheduleRows, ScheduleState, ScheduleTransaction, ScheduleWrite, Schedules, Written,
+    DueQuery, DueSchedules, JobId, NewMessage, NewRun, RunEnd, RunFilter, RunRow, ScheduleFilter,
+    ScheduleRow, ScheduleRows, ScheduleState, ScheduleTransaction, ScheduleWrite, Schedules, Written,
 };
 use tidemill_queue_core::{Json, Lease, MessageId, Result};
 
@@ -20,7 +20,8 @@ use crate::schedule_rows::{self, RunColumns, ScheduleColumns};
 const SCHEDULE: &str = "json_array(scope, name, revision, definition, next_run_at,
     json(iif(paused, 'true', 'false')), json(iif(cancelled, 'true', 'false')), skipped_count, last_message,
     last_run_at, last_status, last_error, run_count, failure_count)";
-const RUN: &str = "json_array(id, scope, job_name, message_id, token, attempt, scheduled_for, \"trigger\", worker,
+const RUN: &str =
+    "json_array(id, scope, job_name, message_id, token, attempt, scheduled_for, \"trigger\", worker,
     started_at, completed_at, status, error, log, detail, json(iif(handed_back, 'true', 'false')))";
 const BY_ID: &str = "tidemill_schedules INDEXED BY tidemill_schedules_by_id";
 /// Picks the row that an entry of [`named`] names.
@@ -39,8 +40,9 @@ fn schedules(columns: Vec<ScheduleColumns<i64>>) -> Vec<ScheduleRow> {
 }
 
 async fn read(connection: &mut SqliteConnection, now: i64, ids: &[JobId]) -> Step<ScheduleRows> {
-    let select =
-        statement!("SELECT json_group_array({SCHEDULE}) FROM json_each(?1) AS named CROSS JOIN {BY_ID} ON {IS_NAMED}");
+    let select = statement!(
+        "SELECT json_group_array({SCHEDULE}) FROM json_each(?1) AS named CROSS JOIN {BY_ID} ON {IS_NAMED}"
+    );
     let rows = schedules(select.bind(named(ids)?).fetch_json(connection).await?);
     Ok(ScheduleRows { now: instant(now), rows })
 }
@@ -59,11 +61,14 @@ async fn page(connection: &mut SqliteConnection, now: i64, filter: &ScheduleFilt
     }
     let select = match (&filter.scope, &filter.name) {
         (Some(_), _) => page_of!("{BY_ID} WHERE scope = ?1 AND name > iif(?3 = ?1, ?4, '')"),
-        (None, Some(_)) => page_of!("tidemill_schedules INDEXED BY tidemill_schedules_by_name WHERE scope > '' AND name = ?2"),
+        (None, Some(_)) => page_of!(
+            "tidemill_schedules INDEXED BY tidemill_schedules_by_name WHERE scope > '' AND name = ?2"
+        ),
         (None, None) => page_of!("{BY_ID} WHERE scope >= max(?3, char(1))"),
     };
     let after = filter.after.clone().unwrap_or_else(|| JobId::stored(""));
-    let select = select.bind(&filter.scope).bind(&filter.name).bind(after.scope).bind(after.name).bind(filter.limit);
+    let select =
+        select.bind(&filter.scope).bind(&filter.name).bind(after.scope).bind(after.name).bind(filter.limit);
     Ok(ScheduleRows { now: instant(now), rows: schedules(select.fetch_json(connection).await?) })
 }
 
@@ -71,11 +76,11 @@ async fn due(connection: &mut SqliteConnection, now: i64, query: &DueQuery<'_>) 
     let select = statement!(
         "SELECT json_array(
              (SELECT next_run_at FROM {COMING} AND next_run_at > ?2 ORDER BY next_run_at LIMIT 1),
-             (SELECT json_group_array({SCHEDULE}) FROM (
+             json((SELECT json_group_array({SCHEDULE}) FROM (
                   SELECT id AS picked, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS bytes_before FROM (
                       SELECT id, octet_length(definition) AS bytes FROM {COMING} AND next_run_at <= ?2
                       ORDER BY next_run_at, scope, id LIMIT ?3 + 0 OFFSET ?4 + 0))
-              CROSS JOIN tidemill_schedules ON id = picked WHERE bytes_before < ?5))"
+              CROSS JOIN tidemill_schedules ON id = picked WHERE bytes_before < ?5)))"
     );
     let select = select.bind(query.scopes.map(list).transpose()?).bind(now);
     let select = select.bind(query.limit).bind(query.offset).bind(query.max_bytes);
@@ -83,7 +88,11 @@ async fn due(connection: &mut SqliteConnection, now: i64, query: &DueQuery<'_>) 
     Ok(DueSchedules { now: instant(now), rows: schedules(rows), next_due: next_due.map(instant) })
 }
 
-async fn write(connection: &mut SqliteConnection, now: i64, mut writes: Vec<ScheduleWrite>) -> Step<Vec<Written>> {
+async fn write(
+    connection: &mut SqliteConnection,
+    now: i64,
+    mut writes: Vec<ScheduleWrite>,
+) -> Step<Vec<Written>> {
     let select = statement!(
         "SELECT json_group_array((SELECT revision FROM {BY_ID} WHERE {IS_NAMED})) FROM json_each(?1) AS named"
     );
@@ -96,21 +105,34 @@ async fn write(connection: &mut SqliteConnection, now: i64, mut writes: Vec<Sche
         counts.push(wins.then_some(write.messages.len()));
         messages.extend(write.messages.drain(..).filter(|_| wins));
     }
-    let published =
-        if messages.is_empty() { Vec::new() } else { publish(connection, now, &messages, Duration::ZERO).await? };
+    let published = if messages.is_empty() {
+        Vec::new()
+    } else {
+        publish(connection, now, &messages, Duration::ZERO).await?
+    };
     let mut ids = published.iter().map(|published| published.id);
-    let answer = |count: Option<usize>| count.map_or(Written::Stale, |it| Written::Stored(ids.by_ref().take(it).last()));
+    let answer = |count: Option<usize>| {
+        count.map_or(Written::Stale, |it| Written::Stored(ids.by_ref().take(it).last()))
+    };
     let written: Vec<_> = counts.into_iter().map(answer).collect();
 
     let (mut kept, mut deleted) = (Vec::new(), Vec::new());
     for (write, written) in writes.iter().zip(&written) {
         match (written, write.state) {
             (Written::Stale, _) => {}
-            (Written::Stored(last), Some(state)) => kept.push((write, state, last.filter(|_| write.remember_last))),
+            (Written::Stored(last), Some(state)) => {
+                kept.push((write, state, last.filter(|_| write.remember_last)))
+            }
             (Written::Stored(_), None) => deleted.push(&write.id),
         }
     }
     upsert(connection, &kept).await?;
+    // Every scheduler knows when a fire is due, and looks again then. It has to be told of anything else.
+    if written.contains(&Written::Stored(None)) || kept.iter().any(|(write, ..)| write.definition.is_some()) {
+        statement!("UPDATE tidemill_schedule_changes SET count = count + 1")
+            .execute(&mut *connection)
+            .await?;
+    }
     if !deleted.is_empty() {
         let delete = statement!(
             "DELETE FROM tidemill_schedules
@@ -122,7 +144,10 @@ async fn write(connection: &mut SqliteConnection, now: i64, mut writes: Vec<Sche
 }
 
 /// An empty definition stands for keeping the stored one.
-async fn upsert(connection: &mut SqliteConnection, rows: &[(&ScheduleWrite, ScheduleState, Option<MessageId>)]) -> Step<()> {
+async fn upsert(
+    connection: &mut SqliteConnection,
+    rows: &[(&ScheduleWrite, ScheduleState, Option<MessageId>)],
+) -> Step<()> {
     write_rows(
         connection,
         "INSERT INTO tidemill_schedules (scope, name, revision, next_run_at, paused, cancelled, skipped_count,
@@ -160,7 +185,8 @@ async fn begin_run(connection: &mut SqliteConnection, now: i64, run: &NewRun) ->
          WHERE id = ?1 AND token = ?2 AND status = 'running'
          ON CONFLICT (message_id, token) DO UPDATE SET attempt = attempt"
     );
-    let insert = insert.bind(run.lease.id.raw()).bind(run.lease.token).bind(&run.job.scope).bind(&run.job.name);
+    let insert =
+        insert.bind(run.lease.id.raw()).bind(run.lease.token).bind(&run.job.scope).bind(&run.job.name);
     let insert = insert.bind(run.attempt).bind(run.scheduled_for.timestamp_micros()).bind(&run.trigger);
     Ok(insert.bind(&run.worker).bind(now).execute(connection).await?.rows_affected() > 0)
 }
@@ -170,8 +196,10 @@ async fn end_run(connection: &mut SqliteConnection, now: i64, lease: Lease, end:
                  SET completed_at = ?3, status = ?4, error = ?5, log = ?6, detail = ?7, handed_back = ?8
                  WHERE message_id = ?1 AND token = ?2 AND completed_at IS NULL
                  RETURNING scope, job_name, started_at";
-    let close = sqlx::query_as::<_, (String, String, i64)>(close).bind(lease.id.raw()).bind(lease.token).bind(now);
-    let close = close.bind(&end.status).bind(&end.error).bind(&end.log).bind(end.detail.as_ref().map(Json::as_str));
+    let close =
+        sqlx::query_as::<_, (String, String, i64)>(close).bind(lease.id.raw()).bind(lease.token).bind(now);
+    let close =
+        close.bind(&end.status).bind(&end.error).bind(&end.log).bind(end.detail.as_ref().map(Json::as_str));
     let closed = close.bind(end.handed_back).fetch_all(&mut *connection).await?.pop();
     if let Some((scope, name, started_at)) = closed.as_ref().filter(|_| !end.handed_back) {
         let count = statement!(
@@ -198,8 +226,12 @@ async fn runs(connection: &mut SqliteConnection, filter: &RunFilter) -> Step<Vec
         };
     }
     let select = match filter {
-        RunFilter { message: Some(_), .. } => runs_by!("INDEXED BY tidemill_runs_by_lease WHERE message_id = ?1"),
-        RunFilter { job: Some(_), .. } => runs_by!("INDEXED BY tidemill_runs_by_job WHERE scope = ?2 AND job_name = ?3"),
+        RunFilter { message: Some(_), .. } => {
+            runs_by!("INDEXED BY tidemill_runs_by_lease WHERE message_id = ?1")
+        }
+        RunFilter { job: Some(_), .. } => {
+            runs_by!("INDEXED BY tidemill_runs_by_job WHERE scope = ?2 AND job_name = ?3")
+        }
         RunFilter { status: Some(_), .. } => runs_by!("INDEXED BY tidemill_runs_by_status WHERE status = ?4"),
         _ => runs_by!("NOT INDEXED WHERE TRUE"),
     };
@@ -257,7 +289,8 @@ impl Schedules for Store {
                      SELECT id FROM tidemill_runs INDEXED BY tidemill_runs_ended
                      WHERE completed_at < ?1 ORDER BY completed_at LIMIT ?2 + 0)"
             );
-            Ok(delete.bind(at.now - micros(max_age)).bind(limit).execute(connection).await?.rows_affected() as u32)
+            Ok(delete.bind(at.now - micros(max_age)).bind(limit).execute(connection).await?.rows_affected()
+                as u32)
         })
         .await
     }

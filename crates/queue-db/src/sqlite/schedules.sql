@@ -24,6 +24,10 @@ CREATE UNIQUE INDEX tidemill_schedules_by_id ON tidemill_schedules (scope, name)
 CREATE INDEX tidemill_schedules_by_name ON tidemill_schedules (name, scope) WHERE scope > '';
 CREATE INDEX tidemill_schedules_due ON tidemill_schedules (next_run_at, scope) WHERE NOT paused;
 
+-- One row. It rises when a schedule changes other than by firing, for other processes to see.
+CREATE TABLE tidemill_schedule_changes (count INTEGER NOT NULL) STRICT;
+INSERT INTO tidemill_schedule_changes VALUES (0);
+
 -- One row an attempt.
 CREATE TABLE tidemill_runs (
     id            INTEGER PRIMARY KEY AUTOINCREMENT,
