@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod database;
+#[cfg_attr(not(any(feature = "postgres", feature = "sqlite")), expect(dead_code))]
 mod migration;
 #[cfg(feature = "postgres")]
 mod postgres;
