@@ -1,0 +1,162 @@
+//! What an HTTP worker does with a message that it holds: heartbeats and outcomes.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::{Deserialize, Serialize};
+use tidemill_queue_core::{Error, Json, Lease, LeaseState, MessageId, Outcome, Verdict};
+
+use super::Answer;
+use crate::app::App;
+use crate::extract::{Body, Path};
+use crate::failure::Failure;
+
+/// A lease's token. It has 64 bits, so it travels as text.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub(super) struct LeaseToken(pub(super) i64);
+
+impl LeaseToken {
+    fn on(self, id: MessageId) -> Lease {
+        Lease { id, token: self.0 }
+    }
+}
+
+impl From<LeaseToken> for String {
+    fn from(token: LeaseToken) -> Self {
+        hex::encode(token.0.to_be_bytes())
+    }
+}
+
+impl TryFrom<String> for LeaseToken {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let bytes = hex::FromHex::from_hex(text).map_err(|_| "this is not a lease that a claim returns")?;
+        Ok(Self(i64::from_be_bytes(bytes)))
+    }
+}
+
+impl JsonSchema for LeaseToken {
+    fn schema_name() -> Cow<'static, str> {
+        "Lease".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        schemars::json_schema!({ "type": "string", "pattern": "^[0-9a-fA-F]{16}$" })
+    }
+}
+
+/// A sign of life.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct Heartbeat {
+    lease: LeaseToken,
+    /// How long the lease is to hold from now. The server's own setting: 30,000 unless changed.
+    #[schemars(range(min = 1))]
+    lease_ms: Option<u32>,
+    /// How far the work has come, for the next attempt to read.
+    progress: Option<Json>,
+}
+
+/// A success.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Completion {
+    lease: LeaseToken,
+    /// Any JSON, for the publisher and the message's children to read.
+    result: Option<Json>,
+}
+
+/// A failed attempt.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct FailedAttempt {
+    lease: LeaseToken,
+    /// What went wrong. The first 4 kB are kept.
+    error: String,
+    /// Retrying cannot help, so it becomes a dead letter at once.
+    #[serde(default)]
+    permanent: bool,
+}
+
+/// A hand-back, which uses no attempt.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct Release {
+    lease: LeaseToken,
+    /// How long to put it off. Without this it keeps its place.
+    delay_ms: Option<u64>,
+}
+
+/// The lease was still held.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Acknowledged {
+    /// The message was cancelled. After a heartbeat: stop the work, then release it. After an outcome: it has
+    /// ended as `cancelled` instead.
+    cancelled: bool,
+}
+
+pub(super) fn lease_duration(app: &App, lease_ms: Option<u32>) -> Duration {
+    lease_ms.map_or(app.queue.options().lease, |ms| Duration::from_millis(ms.into()))
+}
+
+pub(super) async fn heartbeat(
+    State(app): State<App>,
+    Path(id): Path<MessageId>,
+    Body(beat): Body<Heartbeat>,
+) -> Answer<Acknowledged> {
+    let (lease, duration) = (beat.lease.on(id), lease_duration(&app, beat.lease_ms));
+    beat.progress.iter().try_for_each(|progress| app.queue.options().check_size("progress", progress))?;
+    let state = app.watch_for_outage(app.queue.renew(&[lease], duration).await)?.pop();
+    let Some(state @ (LeaseState::Held | LeaseState::Cancelled)) = state else {
+        return Err(Error::LeaseLost(id).into());
+    };
+    app.presence.renewed(lease, duration);
+    if let Some(progress) = &beat.progress {
+        app.queue.save_progress(lease, progress).await?;
+    }
+    Ok(Acknowledged { cancelled: state == LeaseState::Cancelled }.into())
+}
+
+pub(super) async fn complete(
+    State(app): State<App>,
+    Path(id): Path<MessageId>,
+    Body(completion): Body<Completion>,
+) -> Answer<Acknowledged> {
+    finish(&app, completion.lease.on(id), Outcome::Success(completion.result)).await
+}
+
+pub(super) async fn fail(
+    State(app): State<App>,
+    Path(id): Path<MessageId>,
+    Body(FailedAttempt { lease, error, permanent }): Body<FailedAttempt>,
+) -> Answer<Acknowledged> {
+    let outcome = if permanent { Outcome::Permanent(error) } else { Outcome::Failure(error) };
+    finish(&app, lease.on(id), outcome).await
+}
+
+pub(super) async fn release(
+    State(app): State<App>,
+    Path(id): Path<MessageId>,
+    Body(release): Body<Release>,
+) -> Answer<Acknowledged> {
+    let outcome = release.delay_ms.map(Duration::from_millis).map_or(Outcome::Unstarted, Outcome::Snooze);
+    finish(&app, release.lease.on(id), outcome).await
+}
+
+async fn finish(app: &App, lease: Lease, outcome: Outcome) -> Answer<Acknowledged> {
+    let verdict = app.watch_for_outage(app.queue.finish(lease, outcome).await)?;
+    if verdict == Verdict::Busy {
+        let reason = "another transaction has the message locked; send this again";
+        return Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, "DATABASE_BUSY", reason));
+    }
+    app.presence.ended(lease);
+    match verdict {
+        Verdict::Lost => Err(Error::LeaseLost(lease.id).into()),
+        _ => Ok(Acknowledged { cancelled: verdict == Verdict::Cancelled }.into()),
+    }
+}

@@ -1,0 +1,102 @@
+//! The JSON API. The dashboard's buttons call it too.
+
+mod claim;
+mod dead_letters;
+mod jobs;
+mod leases;
+mod messages;
+mod openapi;
+mod publish;
+mod queues;
+
+use axum::routing::{any, get};
+use axum::{Json, Router};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use self::openapi::{Api, PREFIX};
+use crate::app::App;
+use crate::extract::within;
+use crate::failure::{Failure, Result};
+use crate::mount::Mount;
+
+const USUAL_PAGE: u32 = 50;
+const LARGEST_PAGE: u32 = 200;
+
+type Answer<T> = Result<Json<T>>;
+
+/// A queue's name.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(inline)]
+struct QueueName(#[schemars(length(min = 1, max = 255))] String);
+
+impl std::ops::Deref for QueueName {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+/// The effect of a change to many messages.
+#[derive(Serialize, JsonSchema)]
+struct Changed {
+    /// How many it changed.
+    count: u64,
+}
+
+fn page_size(limit: Option<u32>) -> Result<u32> {
+    within("limit", limit.unwrap_or(USUAL_PAGE), 1..=LARGEST_PAGE)
+}
+
+pub(crate) fn routes() -> Router<App> {
+    let (router, mut document) = operations().finish();
+    let describe = async move |mount: Mount| {
+        document["servers"] = json!([{ "url": format!("{mount}{PREFIX}") }]);
+        Json(document)
+    };
+    router
+        .route(&format!("{PREFIX}/openapi.json"), get(describe))
+        .route("/api/{*unknown}", any(Failure::no_such_path))
+}
+
+fn operations() -> Api {
+    use {claim::*, dead_letters::*, jobs::*, leases::*, messages::*, publish::*, queues::*};
+    Api::new()
+        .section("Publishing")
+        .add("POST /queues/{queue}/messages", publish, "Publish a message")
+        .add("POST /messages", publish_batch, "Publish many messages, or a graph, atomically")
+        .section("Working")
+        .add("POST /claims", claim, "Lease messages, waiting for some if asked to")
+        .add("POST /messages/{id}/heartbeat", heartbeat, "Extend a lease, and save progress")
+        .add("POST /messages/{id}/complete", complete, "Report success")
+        .add("POST /messages/{id}/fail", fail, "Report a failed attempt")
+        .add("POST /messages/{id}/release", release, "Hand a message back, using no attempt")
+        .section("Messages")
+        .add("GET /messages", search_messages, "Search messages, newest first")
+        .add("GET /messages/{id}", get_message, "One message, with its result and each attempt's error")
+        .add("GET /messages/{id}/holds", get_holds, "What keeps a message from ending")
+        .add("GET /messages/{id}/graph", get_graph, "The messages that it depends on, and that depend on it")
+        .add("POST /messages/{id}/cancel", cancel_message, "Cancel a message and its descendants")
+        .add("POST /messages/{id}/replay", replay_message, "Replay one dead letter")
+        .section("Dead letters")
+        .add("GET /dead-letters", list_dead_letter_groups, "Dead letters grouped by queue and error")
+        .add("POST /dead-letters/replay", replay_dead_letters, "Replay some or all dead letters")
+        .add("POST /dead-letters/purge", purge_dead_letters, "Delete some or all dead letters")
+        .section("Queues")
+        .add("GET /stats", get_stats, "Counts, oldest wait and settings of every queue")
+        .add("GET /activity", get_activity, "Recent throughput, failures and waiting time")
+        .add("GET /workers", list_workers, "Live workers")
+        .add("POST /queues/{queue}/pause", pause_queue, "Stop claims from a queue")
+        .add("POST /queues/{queue}/resume", resume_queue, "End a queue's pause")
+        .add("PUT /queues/{queue}/limits", set_limits, "Replace a queue's limits")
+        .add("POST /queues/{queue}/purge", purge_queue, "Delete a queue's pending messages")
+        .section("Schedules")
+        .add("GET /jobs", list_jobs, "Scheduled jobs, with next fire and last outcome")
+        .add("GET /jobs/{name}", get_job, "One scheduled job")
+        .add("GET /jobs/{name}/runs", list_runs, "A job's runs, newest first, with their logs")
+        .add("POST /jobs/{name}/trigger", trigger_job, "Run a job now")
+        .add("POST /jobs/{name}/pause", pause_job, "Stop a job's fires for now")
+        .add("POST /jobs/{name}/resume", resume_job, "End a job's pause")
+}

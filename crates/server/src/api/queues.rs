@@ -1,0 +1,65 @@
+//! Queues: counts, charts, pause and limits, and the workers that serve them.
+
+use axum::extract::State;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tidemill_queue_core::{Limits, QueueSettings, QueueStats};
+
+use super::{Answer, Changed, QueueName};
+use crate::app::App;
+use crate::extract::{Body, Path, Query};
+use crate::inspect::activity::{Point, Window};
+use crate::presence::{Worker, live_workers};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ActivityQuery {
+    /// One queue, rather than all together.
+    queue: Option<QueueName>,
+    /// How far back. 5m.
+    window: Option<Window>,
+}
+
+pub(super) async fn get_stats(State(app): State<App>) -> Answer<Vec<QueueStats>> {
+    Ok(app.stats().await?.into())
+}
+
+pub(super) async fn get_activity(
+    State(app): State<App>,
+    Query(query): Query<ActivityQuery>,
+) -> Answer<Vec<Point>> {
+    Ok(app.activity.lock().points(query.window.unwrap_or_default(), query.queue.as_deref()).into())
+}
+
+pub(super) async fn list_workers(State(app): State<App>) -> Answer<Vec<Worker>> {
+    Ok(live_workers(&app.queue).await?.into())
+}
+
+pub(super) async fn pause_queue(
+    State(app): State<App>,
+    Path(queue): Path<QueueName>,
+) -> Answer<QueueSettings> {
+    app.queue.pause(&queue).await?;
+    Ok(app.queue.settings(&queue).await?.into())
+}
+
+pub(super) async fn resume_queue(
+    State(app): State<App>,
+    Path(queue): Path<QueueName>,
+) -> Answer<QueueSettings> {
+    app.queue.resume(&queue).await?;
+    Ok(app.queue.settings(&queue).await?.into())
+}
+
+pub(super) async fn set_limits(
+    State(app): State<App>,
+    Path(queue): Path<QueueName>,
+    Body(limits): Body<Limits>,
+) -> Answer<QueueSettings> {
+    app.queue.set_limits(&queue, limits).await?;
+    Ok(app.queue.settings(&queue).await?.into())
+}
+
+pub(super) async fn purge_queue(State(app): State<App>, Path(queue): Path<QueueName>) -> Answer<Changed> {
+    Ok(Changed { count: app.queue.purge(&queue).await? }.into())
+}

@@ -1,0 +1,84 @@
+//! Extractors that refuse with a JSON reason, where axum's own answer in plain text.
+
+use std::ops::RangeInclusive;
+
+use axum::body::Bytes;
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use serde::de::DeserializeOwned;
+
+use crate::app::App;
+use crate::failure::{Failure, Result};
+
+/// A JSON object in the request's body. An empty body stands for `{}`.
+pub(crate) struct Body<T>(pub(crate) T);
+
+/// The query string.
+pub(crate) struct Query<T>(pub(crate) T);
+
+/// The one parameter in the path.
+pub(crate) struct Path<T>(pub(crate) T);
+
+impl<T: DeserializeOwned> FromRequest<App> for Body<T> {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, app: &App) -> Result<Self> {
+        let bytes = Bytes::from_request(request, app).await.map_err(|refusal| match refusal.status() {
+            StatusCode::PAYLOAD_TOO_LARGE => {
+                Failure::too_large(format!("the request is over the limit of {} bytes", app.body_limit()))
+            }
+            _ => Failure::invalid(refusal.body_text()),
+        })?;
+        let text = str::from_utf8(&bytes).map_err(|it| Failure::invalid(format!("invalid body: {it}")))?;
+        parse_object(text).map(Self).map_err(|reason| Failure::invalid(format!("invalid body: {reason}")))
+    }
+}
+
+fn parse_object<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+    let text = text.trim_start_matches('\u{feff}');
+    let text = match text.trim_start().chars().next() {
+        None => "{}",
+        Some('{') => text,
+        // serde would take an array's items for the fields, in order.
+        Some(_) => return Err("it must be a JSON object".to_owned()),
+    };
+    let mut reader = serde_json::Deserializer::from_str(text);
+    let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| error.to_string())?;
+    reader.end().map_err(|error| error.to_string())?;
+    Ok(value)
+}
+
+impl<T: DeserializeOwned> FromRequestParts<App> for Query<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(request: &mut Parts, _: &App) -> Result<Self> {
+        let query = axum::extract::Query::try_from_uri(&request.uri);
+        query.map(|query| Self(query.0)).map_err(|refusal| Failure::invalid(refusal.body_text()))
+    }
+}
+
+impl<T: DeserializeOwned + Send> FromRequestParts<App> for Path<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(request: &mut Parts, app: &App) -> Result<Self> {
+        let refuse = |reason: &dyn std::fmt::Display| Failure::invalid(reason);
+        let all = axum::extract::Path::<Vec<String>>::from_request_parts(request, app).await;
+        // Any before the last belong to the prefix under which the router is mounted.
+        let ours = all.map_err(|it| refuse(&it.body_text()))?.0.pop().unwrap_or_default();
+        serde_json::from_value(ours.into()).map(Self).map_err(|error| refuse(&error))
+    }
+}
+
+/// Refuses a number outside the range that the API documents for `name`.
+pub(crate) fn within<T: PartialOrd + std::fmt::Display>(
+    name: &str,
+    value: T,
+    range: RangeInclusive<T>,
+) -> Result<T> {
+    if range.contains(&value) {
+        return Ok(value);
+    }
+    let (least, most) = range.into_inner();
+    Err(Failure::invalid(format!("invalid {name}: {value} is not between {least} and {most}")))
+}

@@ -1,0 +1,12 @@
+//! The server, driven over real sockets, by a real browser and by the example worker in Python.
+
+mod access;
+mod browser;
+mod jobs;
+mod operating;
+mod pages;
+mod publishing;
+mod python;
+mod support;
+mod webdriver;
+mod working;
