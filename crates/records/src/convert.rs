@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use serde_json::{Number, Value};
+use serde_json::{Number, Value, value::RawValue};
 
 use crate::{
     Error, Result,
@@ -145,4 +145,14 @@ pub(crate) fn as_text(value: &Value) -> Option<Cow<'_, str>> {
         Value::String(text) => Some(Cow::Borrowed(text)),
         value => Some(Cow::Owned(value.to_string())),
     }
+}
+
+/// Parses a cell. An integer too long to be a number becomes its digits, so that a text field gets them all
+/// and a number field refuses them.
+pub(crate) fn from_json(cell: &RawValue) -> serde_json::Result<Value> {
+    let text = cell.get();
+    if text.starts_with(|first: char| first == '-' || first.is_ascii_digit()) {
+        return Ok(exact_number(text).map_or_else(|| text.into(), Value::Number));
+    }
+    serde_json::from_str(text)
 }

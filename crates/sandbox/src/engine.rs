@@ -1,7 +1,7 @@
 //! The thread of one script: runs the body, passes its calls on, and says how it ended.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::HashMap,
     rc::Rc,
     sync::{Arc, atomic::AtomicBool, mpsc::Receiver},
@@ -74,7 +74,7 @@ pub(crate) fn run(setup: Setup) {
 
 fn track_rejections(context: &Context) -> Unhandled {
     let unhandled = Unhandled::default();
-    let (tracked, turn) = (Rc::downgrade(&unhandled), std::cell::Cell::new(0));
+    let (tracked, turn) = (Rc::downgrade(&unhandled), Cell::new(0));
     context.runtime().set_host_promise_rejection_tracker(Some(Box::new(
         move |ctx, promise, reason, handled| {
             let Some(tracked) = tracked.upgrade() else { return };
@@ -114,8 +114,8 @@ impl<'js> Script<'_, 'js> {
         let first_unhandled = self.unhandled.take().into_values().min_by_key(|(turn, _)| *turn);
         match first_unhandled {
             // Such as a write that was not awaited: were it passed over, work would be lost in silence.
-            Some((_, reason)) if outcome.is_some() => Err(self.ctx.throw(reason.restore(&self.ctx)?)),
-            _ => Ok(outcome),
+            Some((_, reason)) => Err(self.ctx.throw(reason.restore(&self.ctx)?)),
+            None => Ok(outcome),
         }
     }
 
@@ -192,4 +192,55 @@ pub(crate) fn thrown_text(value: &Value<'_>) -> String {
     let text = text.and_then(|text| text.to_string_lossy().ok());
     ctx.catch();
     text.map_or_else(|| format!("a value of type {}", value.type_name()), |text| cut(text, MAX_MESSAGE_BYTES))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        sync::{atomic::Ordering, mpsc},
+        thread,
+        time::Duration,
+    };
+
+    use tidemill_spec::Capability;
+
+    use super::*;
+
+    /// An attempt ends on time in any case, so only here can it be seen that its thread ends too.
+    #[test]
+    fn a_stopped_script_cannot_keep_its_thread() {
+        for source in [
+            "go(); while (true) { try { while (true) {} } catch {} }",
+            "go(); while (true) { try { new Promise(() => { while (true) {} }); } catch {} }",
+            "go(); const again = () => { Promise.resolve().then(again); while (true) {} }; again();",
+            "go(); while (true) { try { (async () => { while (true) {} })(); } catch {} }",
+            "go(); while (true) { try { /^(a+)+$/.test('a'.repeat(60) + 'b'); } catch {} }",
+            "go(); while (true) { try { ctx.log.info('', { get a() { while (true) {} } }); } catch {} }",
+            "go(); let list = null; while (true) { try { while (true) list = { list }; } catch {} }",
+            "go(); const o = ctx.api.object('a'); while (true) { try { await o.count(); } catch {} }",
+        ] {
+            let source = format!("const go = () => ctx.log.info('go'); {source}");
+
+            let (events, mut reported) = tokio::sync::mpsc::unbounded_channel();
+            let stop = Arc::new(AtomicBool::new(false));
+            let setup = Setup {
+                job: "job".to_owned(),
+                body: Body::new(&source, Capability::ALL).unwrap(),
+                heap_bytes: 1 << 20,
+                events,
+                replies: mpsc::channel().1,
+                stop: Arc::clone(&stop),
+            };
+            let (ended, has_ended) = mpsc::channel();
+            thread::spawn(move || {
+                run(setup);
+                ended.send(())
+            });
+            reported.blocking_recv();
+            // Time enough for a script to fill its heap.
+            thread::sleep(Duration::from_millis(50));
+            stop.store(true, Ordering::Relaxed);
+            assert_eq!(has_ended.recv_timeout(Duration::from_secs(30)), Ok(()), "{source}");
+        }
+    }
 }

@@ -77,7 +77,8 @@ impl Mapper {
     pub(super) fn map(&self, record: &RawValue) -> Result<Vec<Option<Value>>> {
         let unreadable = |error| Error::InvalidQuery(format!("the record cannot be read: {error}"));
         let raw = response::cells(record, &self.keys).map_err(unreadable)?;
-        let source = |index: usize| raw[index].map_or(Ok(Value::Null), response::parse).map_err(unreadable);
+        let source =
+            |index: usize| raw[index].map_or(Ok(Value::Null), convert::from_json).map_err(unreadable);
         let mut cells = vec![None; self.columns.len()];
         for Step { sources, targets, action } in &self.steps {
             let value = match action {

@@ -6,10 +6,10 @@ use serde::{
     Deserialize, Deserializer,
     de::{IgnoredAny, MapAccess, SeqAccess, Visitor},
 };
-use serde_json::{Value, value::RawValue};
+use serde_json::value::RawValue;
 
 use super::{PullError, Reason};
-use crate::{connector::Response, convert};
+use crate::connector::Response;
 
 const MAX_RECORDS: usize = 2_000_000;
 
@@ -96,14 +96,4 @@ impl<'de> Visitor<'de> for Wanted<'_> {
         }
         Ok(cells)
     }
-}
-
-/// Parses a cell. An integer too long to be a number becomes its digits, so that a text field gets them all
-/// and a number field refuses them.
-pub(super) fn parse(cell: &RawValue) -> serde_json::Result<Value> {
-    let text = cell.get();
-    if text.starts_with(|first: char| first == '-' || first.is_ascii_digit()) {
-        return Ok(convert::exact_number(text).map_or_else(|| text.into(), Value::Number));
-    }
-    serde_json::from_str(text)
 }

@@ -1,5 +1,7 @@
 //! `SELECT` statements.
 
+use serde_json::value::RawValue;
+
 use super::{
     Dialect,
     connection::{Connection, failure},
@@ -9,6 +11,7 @@ use super::{
 use crate::{
     Error, Result,
     backend::{Aggregate, Aggregation, Column, Function, Row, Select, Table},
+    convert,
 };
 
 pub(super) async fn select(connection: &mut Connection, table: &Table, select: &Select) -> Result<Vec<Row>> {
@@ -23,7 +26,7 @@ pub(super) async fn select(connection: &mut Connection, table: &Table, select: &
         let sql = format!("SELECT json_group_array(json_array({outputs})) {source}");
         let packed = connection.fetch(statement.with_sql(sql)).await.map_err(failure)?;
         let json = packed.iter().flatten().find_map(|cell| cell.as_str()).unwrap_or("[]");
-        let rows = serde_json::from_str(json).map_err(|error| Error::Database(error.into()))?;
+        let rows = unpack(json).map_err(|error| Error::Database(error.into()))?;
         return Ok(decode(&select.columns, rows));
     }
 
@@ -41,6 +44,12 @@ pub(super) async fn select(connection: &mut Connection, table: &Table, select: &
     let (limit, offset) = (count(select.limit.unwrap_or(u64::MAX)), count(select.offset));
     let sql = format!("SELECT {outputs} {source} {order} LIMIT {limit} OFFSET {offset}");
     fetch(connection, statement.with_sql(sql), &select.columns, select.max_bytes).await
+}
+
+/// Cell by cell, because the JSON parser's own reading of a float may be off in the last digit.
+fn unpack(json: &str) -> serde_json::Result<Vec<Row>> {
+    let rows: Vec<Vec<&RawValue>> = serde_json::from_str(json)?;
+    rows.into_iter().map(|row| row.into_iter().map(convert::from_json).collect()).collect()
 }
 
 pub(super) async fn aggregate(

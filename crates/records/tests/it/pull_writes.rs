@@ -197,3 +197,14 @@ async fn a_pull_sees_and_writes_only_its_organization() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_fractional_key_matches_to_its_last_digit() {
+    let feed: Value = (1..500).map(|n| json!({"n": f64::from(n).sin() * 10_f64.powi(n % 40 - 20)})).collect();
+    on_each_database(async |db| {
+        let (store, mapping) = (store(db).await, mapping("upsert", &["n"]));
+        assert_eq!(pull(&store, &mapping, feed.clone()).await.created, 499);
+        assert_eq!(pull(&store, &mapping, feed.clone()).await.updated, 499);
+    })
+    .await;
+}
