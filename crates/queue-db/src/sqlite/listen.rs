@@ -6,6 +6,7 @@ use std::time::Duration;
 use tidemill_queue_core::Topic;
 
 use super::error::Step;
+use super::sql::FetchJson;
 use super::store::Store;
 
 /// One commit is often followed by more, so looks come quickly after one and then slow down.
@@ -25,23 +26,23 @@ impl Store {
 
     async fn ring_on_commits(&self) -> Step<Infallible> {
         let mut connection = self.file.open_reader().await?;
-        let mut read = async |query: &'static str| {
-            sqlx::query_scalar::<_, i64>(query).fetch_one(&mut connection).await.map(Some)
-        };
-        let (mut version, mut cancellations, mut pause) = (None, None, SLOWEST_LOOK);
+        let (mut version, mut counters, mut pause) = (None, [None; 2], SLOWEST_LOOK);
         loop {
-            let seen = read("PRAGMA data_version").await?;
-            if std::mem::replace(&mut version, seen) == seen {
+            let seen: i64 = sqlx::query_scalar("PRAGMA data_version").fetch_one(&mut connection).await?;
+            if version.replace(seen) == Some(seen) {
                 pause = (pause + pause / 4).min(SLOWEST_LOOK);
             } else {
                 pause = QUICKEST_LOOK;
                 self.wakeups.ring(Topic::Work);
-                self.wakeups.ring(Topic::Schedules);
-                // This bell makes holders renew, which is itself a commit. Rung for each commit, it would never stop.
-                let seen = read("SELECT cancellations FROM tidemill_counters").await?;
-                if std::mem::replace(&mut cancellations, seen) != seen {
-                    self.wakeups.ring(Topic::Leases);
+                // The other bells go by counters. A renewal is itself a commit, so ringing for each would never stop.
+                let read = "SELECT json_array(cancellations, count) FROM tidemill_counters, tidemill_schedule_changes";
+                let seen: [Option<i64>; 2] = sqlx::query(read).fetch_json(&mut connection).await?;
+                for (position, topic) in [Topic::Leases, Topic::Schedules].into_iter().enumerate() {
+                    if seen[position] != counters[position] {
+                        self.wakeups.ring(topic);
+                    }
                 }
+                counters = seen;
             }
             tokio::time::sleep(pause).await;
         }

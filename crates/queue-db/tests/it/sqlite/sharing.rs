@@ -52,7 +52,7 @@ async fn keys_and_limits_hold_across_handles() {
 }
 
 #[tokio::test]
-async fn a_listener_hears_other_handles_but_takes_no_renewal_for_a_cancellation() {
+async fn a_listener_rings_only_the_bells_that_another_handles_commit_calls_for() {
     let site = Site::new().await;
     let (here, there) = (site.queue.clone(), site.another_handle().await);
     let [mut work, mut leases, mut schedules] = Topic::ALL.map(|topic| here.wakeups().subscribe(topic));
@@ -60,11 +60,10 @@ async fn a_listener_hears_other_handles_but_takes_no_renewal_for_a_cancellation(
     // Changes may have been missed before it began.
     in_time(leases.changed()).await.unwrap();
     work.mark_unchanged();
-    schedules.mark_unchanged();
+    in_time(schedules.changed()).await.unwrap();
 
     let id = there.publish_to("jobs", &1).await.unwrap().id;
     in_time(work.changed()).await.unwrap();
-    in_time(schedules.changed()).await.unwrap();
 
     let lease = claim(&there, 1).await.unwrap()[0].lease;
     for longer in 2..5 {
@@ -72,9 +71,15 @@ async fn a_listener_hears_other_handles_but_takes_no_renewal_for_a_cancellation(
         there.renew(&[lease], LEASE * longer).await.unwrap();
         in_time(work.changed()).await.unwrap();
     }
-    assert!(!leases.has_changed().unwrap());
+    assert!(!leases.has_changed().unwrap() && !schedules.has_changed().unwrap());
     there.cancel(id).await.unwrap();
     in_time(leases.changed()).await.unwrap();
+
+    sqlx::query("UPDATE tidemill_schedule_changes SET count = count + 1")
+        .execute(there.pool())
+        .await
+        .unwrap();
+    in_time(schedules.changed()).await.unwrap();
     listener.abort();
 }
 
