@@ -9,6 +9,7 @@
 //! It is live, due, waits on no other message, has no lease or a lapsed one, and its queue is not paused. Then:
 //!
 //! - **Order.** Messages without a group go by priority, due time and id, and so do those within a group.
+//!   In a queue that has limits, lapsed leases may be taken over ahead of that order.
 //! - **Groups** take turns: a claim shares its room evenly among the groups that have something claimable,
 //!   starting with those that have waited longest. Grouped and ungrouped messages never starve each other.
 //! - **Concurrency limits** count every lease, lapsed ones too. Taking over a lapsed lease needs no free slot and

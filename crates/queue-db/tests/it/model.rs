@@ -42,8 +42,10 @@ async fn check_seeds<H: Harness>(usual_count: u64, harness: impl AsyncFn() -> Op
     for seed in 0..count {
         let freedom = if seed % 4 == 3 { Freedom::Any } else { Freedom::None };
         let first_fault = async |steps: &[Step]| play(&harness().await?, steps, freedom).await.err();
+        eprintln!("seed {seed}");
         let mut steps = steps::generate(seed, STEPS, freedom);
         let Some(mut fault) = first_fault(&steps).await else { continue };
+        eprintln!("step {} went wrong; looking for a shorter sequence\n{}", fault.step, fault.description);
 
         // Drops ever shorter stretches of steps, for as long as something still goes wrong.
         for length in [64, 16, 4, 1] {

@@ -12,7 +12,7 @@ use tidemill_queue_core::{
 };
 
 use super::invariants::Ledger;
-use super::steps::{Pick, QUEUES, RATE_WINDOW, Step, Trait};
+use super::steps::{EVERYTHING, Pick, QUEUES, RATE_WINDOW, Step, Trait};
 
 const LEASE: Duration = Duration::from_secs(10);
 
@@ -140,6 +140,14 @@ impl<'a> Player<'a> {
 
     /// Asks the adapter itself, since `Queue::claim` hides the deliveries that it ends from the ledger.
     async fn claim(&mut self, queue: &str, limit: usize, take_lapsed: bool) -> Result<String> {
+        // Takeovers may go first under a limit. Taking everything, in any order, makes that irrelevant.
+        let has_lapsed =
+            |it: &Record| it.queue == queue && it.locked_until.is_some_and(|end| end <= self.now);
+        let may_jump = take_lapsed
+            && self.records.iter().any(has_lapsed)
+            && self.queue.settings(queue).await?.limits != Limits::default();
+        let limit = if may_jump { EVERYTHING } else { limit };
+
         let (queues, mut taken) = (&[queue.into()], Vec::new());
         loop {
             let limit = limit - taken.len();
@@ -152,7 +160,7 @@ impl<'a> Player<'a> {
                 break;
             }
         }
-        if queue != QUEUES[0] {
+        if may_jump || queue != QUEUES[0] {
             taken.sort_by_key(|it| it.lease.id);
         }
         let nameless =

@@ -11,7 +11,7 @@ use tidemill_queue_core::{Limits, Outcome, Rate};
 /// The queue without groups, and the one with them.
 pub(super) const QUEUES: [&str; 2] = ["plain", "grouped"];
 pub(super) const RATE_WINDOW: Duration = Duration::from_secs(10);
-const EVERYTHING: usize = 1000;
+pub(super) const EVERYTHING: usize = 1000;
 
 /// What a sequence leaves to the adapter.
 #[derive(Debug, Clone, Copy, PartialEq)]
