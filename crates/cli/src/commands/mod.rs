@@ -4,6 +4,7 @@ mod bench;
 mod completions;
 mod dlq;
 mod init;
+mod jobs;
 mod message;
 mod migrate;
 mod migrate_db;
@@ -15,6 +16,7 @@ mod queue;
 mod records;
 mod run;
 mod schema;
+mod serve;
 mod stats;
 mod validate;
 mod work;
@@ -29,6 +31,8 @@ pub(crate) enum Command {
     Publish(Box<publish::Args>),
     /// Run a program for each message of a queue
     Work(work::Args),
+    /// Serve the dashboard and the HTTP API, until signalled
+    Serve(serve::Args),
     /// Count the messages of each queue
     Stats(stats::Args),
     /// Show, list, await or cancel messages
@@ -40,6 +44,9 @@ pub(crate) enum Command {
     /// Pause, limit or empty a queue
     #[command(subcommand)]
     Queue(queue::Args),
+    /// List, trigger, pause or check scheduled jobs
+    #[command(subcommand)]
+    Jobs(jobs::Args),
     /// Install, list or uninstall packages
     #[command(subcommand)]
     Package(package::Args),
@@ -73,10 +80,12 @@ impl Command {
             Self::Run(args) => args.run(global).await,
             Self::Publish(args) => args.run(global).await,
             Self::Work(args) => args.run(global).await,
+            Self::Serve(args) => args.run(global).await,
             Self::Stats(args) => args.run(global).await,
             Self::Message(args) => args.run(global).await,
             Self::Dlq(args) => args.run(global).await,
             Self::Queue(args) => args.run(global).await,
+            Self::Jobs(args) => args.run(global).await,
             Self::Package(args) => args.run(global).await,
             Self::Records(args) => args.run(global).await,
             Self::Init(args) => args.run(),

@@ -44,6 +44,10 @@ impl Args {
 
         let mut signals = Signals::listen()?;
         introduce(&node, global).await?;
+        let listening = match self.listen {
+            Some(address) => Some(super::serve::listen(&database, address).await?),
+            None => None,
+        };
         node.start().await?;
         tracing::info!("running; stop with Ctrl-C");
         tokio::select! {
@@ -52,6 +56,10 @@ impl Args {
                 self.node.shut_down(&mut signals, async |grace| node.drain(grace).await, node.stop()).await?;
             }
         }
+        if let Some(listening) = listening {
+            listening.stop().await?;
+        }
+        tracing::info!("stopped");
         Ok(())
     }
 }

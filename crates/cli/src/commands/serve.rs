@@ -1,0 +1,120 @@
+//! `tidemill serve`, and the server that `run --listen` starts.
+
+use std::env::{self, VarError};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use tidemill_queue_db::Queue;
+use tidemill_server::{Auth, Server};
+use tokio::net::TcpListener;
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+
+use crate::signals::Signals;
+use crate::{Global, output};
+
+const TOKEN: &str = "TIDEMILL_TOKEN";
+const READ_TOKEN: &str = "TIDEMILL_READ_TOKEN";
+const SHORTEST_SAFE_TOKEN: usize = 16;
+const HISTOGRAM_SECONDS: [f64; 14] =
+    [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0, 3600.0];
+const UPKEEP_EVERY: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Callers need the token in TIDEMILL_TOKEN; without one, a token is made and printed.\n\
+                        TIDEMILL_READ_TOKEN adds a second token that can look but not change."
+)]
+pub(crate) struct Args {
+    /// The address to listen on
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7878")]
+    listen: SocketAddr,
+}
+
+impl Args {
+    pub(crate) async fn run(self, global: &Global) -> Result<()> {
+        let database = global.open_to_write().await?;
+        let mut signals = Signals::listen()?;
+        let listening = listen(&database, self.listen).await?;
+        signals.next().await;
+        tokio::select! {
+            stopped = listening.stop() => stopped,
+            () = signals.next() => Ok(()),
+        }
+    }
+}
+
+/// A server that runs until it is stopped or dropped.
+pub(crate) struct Listening {
+    stop: oneshot::Sender<()>,
+    serving: JoinHandle<std::io::Result<()>>,
+}
+
+impl Listening {
+    pub(crate) async fn stop(self) -> Result<()> {
+        drop(self.stop);
+        self.serving.await?.context("the server failed")
+    }
+}
+
+/// Starts the server and says how to sign in. Workers that start after this show in its metrics.
+pub(crate) async fn listen(queue: &Queue, address: SocketAddr) -> Result<Listening> {
+    let given = variable(TOKEN)?;
+    let token = given.clone().unwrap_or_else(|| hex::encode(rand::random::<[u8; 24]>()));
+    let auth = Auth::token(&token).with_context(|| format!("cannot use {TOKEN}"))?;
+    let auth = match variable(READ_TOKEN)? {
+        Some(read_only) => {
+            Auth::tokens(&token, read_only).with_context(|| format!("cannot use {READ_TOKEN}"))?
+        }
+        None => auth,
+    };
+    let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+    let mut reachable = listener.local_addr()?;
+    if !address.ip().is_loopback() {
+        tracing::warn!("{reachable} is open to the network without TLS; put a proxy that adds it in front");
+        if token.len() < SHORTEST_SAFE_TOKEN {
+            tracing::warn!(
+                "{TOKEN} is short enough to be guessed; use at least {SHORTEST_SAFE_TOKEN} characters"
+            );
+        }
+    }
+    if address.ip().is_unspecified() {
+        reachable.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+
+    let recorded = record_metrics()?;
+    let server = Server::new(queue, auth).with_metrics(move || recorded.render());
+    let (stop, stopped) = oneshot::channel();
+    let serving = tokio::spawn(server.serve(listener, async { stopped.await.unwrap_or(()) }));
+
+    tracing::info!("serving the dashboard and the API at http://{reachable}");
+    if given.is_none() {
+        // Not logged: the link must show at every log level, and a token has no place among log fields.
+        output::note(format!("{TOKEN} is not set, so this run has a token of its own. Sign in at"));
+        output::note(format!("  http://{reachable}/sign-in?token={token}"));
+    }
+    Ok(Listening { stop, serving })
+}
+
+fn variable(name: &str) -> Result<Option<String>> {
+    match env::var(name) {
+        Ok(value) => Ok(Some(value)),
+        Err(VarError::NotPresent) => Ok(None),
+        Err(VarError::NotUnicode(_)) => anyhow::bail!("cannot use {name}: it is not UTF-8"),
+    }
+}
+
+fn record_metrics() -> Result<PrometheusHandle> {
+    let handle = PrometheusBuilder::new().set_buckets(&HISTOGRAM_SECONDS)?.install_recorder()?;
+    let kept_up = handle.clone();
+    // Samples pile up between scrapes unless they are folded into their buckets.
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(UPKEEP_EVERY).await;
+            kept_up.run_upkeep();
+        }
+    });
+    Ok(handle)
+}
