@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::Write;
 use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -14,15 +15,15 @@ use crate::process;
 /// Debian keeps each version's programs in a folder under this one, off `PATH`.
 const DEBIAN_VERSIONS: &str = "/usr/lib/postgresql";
 
-/// Waits for its input to close, which happens however xtask ends, then stops the server and removes its files.
+/// Waits for its input to close, which happens however its owner ends, then stops the server and removes its files.
 const JANITOR: &str = r#"read -r _; "$1" stop --pgdata "$2/data" --mode immediate; rm -rf "$2""#;
 
 /// The folder that holds `initdb` and `pg_ctl`.
-pub(crate) struct Installation(PathBuf);
+pub struct Installation(PathBuf);
 
 impl Installation {
     /// Root gets Debian's package if there is no server on the machine.
-    pub(crate) fn find_or_install() -> Result<Self> {
+    pub fn find_or_install() -> Result<Self> {
         if let Some(found) = Self::find() {
             return Ok(found);
         }
@@ -33,7 +34,8 @@ impl Installation {
         Self::find().context("the postgresql package holds no initdb")
     }
 
-    fn find() -> Option<Self> {
+    /// The server on `PATH`, or else Debian's newest.
+    pub fn find() -> Option<Self> {
         let entries = fs::read_dir(DEBIAN_VERSIONS).into_iter().flatten().flatten();
         let mut versions: Vec<u32> = entries.filter_map(|it| it.file_name().to_str()?.parse().ok()).collect();
         versions.sort_unstable();
@@ -47,7 +49,7 @@ impl Installation {
 }
 
 /// A running server. It is stopped and its files are removed when this is dropped, or when the process dies.
-pub(crate) struct Server {
+pub struct Server {
     launcher: Launcher,
     port: u16,
     janitor: Child,
@@ -75,7 +77,7 @@ impl Launcher {
 
 impl Server {
     /// Each of `settings` is a line for `postgresql.conf`. Commits are durable unless one says otherwise.
-    pub(crate) fn start(installation: Installation, settings: &[&str]) -> Result<Self> {
+    pub fn start(installation: Installation, settings: &[&str]) -> Result<Self> {
         let id = |flag| anyhow::Ok(process::capture(Command::new("id").args([flag, "nobody"]))?.parse()?);
         let owner = if process::is_root()? { Some((id("-u")?, id("-g")?)) } else { None };
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
@@ -98,33 +100,56 @@ impl Server {
         Ok(server)
     }
 
+    /// It holds the janitor's input open, so the janitor never starts on a server that is half set up.
+    fn command(&self, program: &str) -> Result<Command> {
+        let janitors_input = self.janitor.stdin.as_ref().context("the server has been removed")?;
+        let mut command = self.launcher.command(program);
+        command.stdin(janitors_input.as_fd().try_clone_to_owned()?);
+        Ok(command)
+    }
+
     fn initialise(&self, settings: &[&str]) -> Result<()> {
         let args = "--pgdata data --username postgres --auth trust --encoding UTF8 --no-locale --no-sync";
-        process::capture(self.launcher.command("initdb").args(args.split(' ')))?;
+        process::capture(self.command("initdb")?.args(args.split(' ')))?;
         let path = self.launcher.folder.join("data/postgresql.conf");
         let mut file = fs::OpenOptions::new().append(true).open(path)?;
         writeln!(file, "listen_addresses = '127.0.0.1'\nport = {}\nunix_socket_directories = ''", self.port)?;
         Ok(writeln!(file, "{}", settings.join("\n"))?)
     }
 
-    pub(crate) fn url(&self) -> String {
+    /// The loopback port that it listens on.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// The folder that holds `data` and `server.log`.
+    pub fn folder(&self) -> &Path {
+        &self.launcher.folder
+    }
+
+    /// The superuser's way in.
+    pub fn url(&self) -> String {
         format!("postgres://postgres@127.0.0.1:{}/postgres", self.port)
     }
 
+    /// One of the installation's programs, such as `psql`.
+    pub fn client(&self, program: &str) -> Command {
+        self.launcher.command(program)
+    }
+
     /// Stops the server as a crash would, with no checkpoint. Its data stays.
-    #[cfg_attr(not(test), expect(dead_code, reason = "for tasks that test outages"))]
-    pub(crate) fn crash(&self) -> Result<()> {
+    pub fn crash(&self) -> Result<()> {
         self.control(&["stop", "--mode", "immediate"])
     }
 
     /// Starts a stopped server on its port, and waits until it takes connections.
-    pub(crate) fn resume(&self) -> Result<()> {
+    pub fn resume(&self) -> Result<()> {
         self.control(&["start", "--log", "server.log"])
     }
 
     fn control(&self, args: &[&str]) -> Result<()> {
         let log = || fs::read_to_string(self.launcher.folder.join("server.log")).unwrap_or_default();
-        let result = process::capture(self.launcher.command("pg_ctl").args(["--pgdata", "data"]).args(args));
+        let result = process::capture(self.command("pg_ctl")?.args(["--pgdata", "data"]).args(args));
         result.map(drop).with_context(|| format!("the server logged:\n{}", log()))
     }
 }
