@@ -31,10 +31,15 @@ impl NodeOptions {
         drain: impl AsyncFnOnce(Duration) -> Result<(), E>,
         stop: impl Future<Output = Result<(), E>>,
     ) -> Result<()> {
-        tracing::info!("stopping; running work has {} ms to finish, or signal again", self.grace_ms);
+        let second_signal = async {
+            signals.ignore_echoes().await;
+            tracing::info!("stopping; running work has {} ms to finish, or signal again", self.grace_ms);
+            signals.next().await;
+            signals.ignore_echoes().await;
+        };
         tokio::select! {
             drained = drain(Duration::from_millis(self.grace_ms)) => return drained.map_err(Into::into),
-            () = signals.next() => tracing::info!("stopping now"),
+            () = second_signal => tracing::info!("stopping now"),
         }
         tokio::select! {
             stopped = stop => stopped.map_err(Into::into),

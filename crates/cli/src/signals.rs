@@ -1,7 +1,11 @@
 //! SIGINT and SIGTERM.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+
+const ECHO_TIME: Duration = Duration::from_millis(20);
 
 /// From the moment that this exists, the two signals no longer end the process.
 pub(crate) struct Signals([Signal; 2]);
@@ -18,5 +22,10 @@ impl Signals {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
         }
+    }
+
+    /// Drops repeats of the signal just taken. `timeout` and its like send theirs to the process and to its group.
+    pub(crate) async fn ignore_echoes(&mut self) {
+        while tokio::time::timeout(ECHO_TIME, self.next()).await.is_ok() {}
     }
 }

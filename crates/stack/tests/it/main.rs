@@ -2,3 +2,4 @@
 
 mod migrating;
 mod reading;
+mod node;

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use tidemill_queue_db::{Error, Json, Message, PublishOptions, Published, Queue};
 
@@ -31,9 +31,9 @@ pub(crate) struct Args {
 impl Args {
     pub(crate) async fn run(self, global: &Global) -> Result<()> {
         let payload = self.payload.as_deref().map(str::parse::<Json>).transpose()?;
+        let options = self.flags.try_into()?;
         let database = global.open_to_write().await?;
-        let publisher =
-            Publisher { queue: &database, name: self.queue, options: self.flags.into(), json: global.json };
+        let publisher = Publisher { queue: &database, name: self.queue, options, json: global.json };
         // Bad options are refused before any input is waited for.
         database.prepare_one(publisher.message(Json::new(&())?))?;
 
@@ -58,6 +58,10 @@ struct Stored {
     messages: u64,
     last_line: u64,
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("interrupted while a batch was being stored")]
+struct Abandoned;
 
 impl Publisher<'_> {
     fn message(&self, payload: Json) -> Message {
@@ -106,7 +110,8 @@ impl Publisher<'_> {
             output::note(format_args!("published {count}"));
             return Ok(());
         };
-        let in_doubt = matches!(error.downcast_ref(), Some(Error::OutcomeUnknown(_)));
+        let in_doubt =
+            error.is::<Abandoned>() || matches!(error.downcast_ref(), Some(Error::OutcomeUnknown(_)));
         let rest = if in_doubt { "the next batch may have been stored too" } else { "nothing after it was" };
         if messages == 0 && !in_doubt {
             bail!("{error:#}\nnothing was stored");
@@ -116,16 +121,26 @@ impl Publisher<'_> {
 
     async fn store_lines(&self, progress: &ProgressBar, stored: &mut Stored) -> Result<()> {
         let (mut input, mut signals) = (self.input(), Signals::listen()?);
-        loop {
-            // A signal is heeded between batches, so that what was stored is known exactly.
+        let mut is_interrupted = false;
+        while !is_interrupted {
             let batch = tokio::select! {
                 biased;
-                () = signals.next() => return Err(anyhow!("interrupted")),
+                () = signals.next() => break,
                 batch = input.next() => batch,
             };
             let Some(batch) = batch else { return Ok(()) };
             let messages = batch.payloads.into_iter().map(|payload| self.message(payload));
-            let published = self.queue.publish_all(messages).await?;
+            // One signal lets the batch finish, so that what was stored is known exactly.
+            let second_signal = async {
+                signals.next().await;
+                is_interrupted = true;
+                signals.ignore_echoes().await;
+                signals.next().await;
+            };
+            let published = tokio::select! {
+                published = self.queue.publish_all(messages) => published?,
+                () = second_signal => bail!(Abandoned),
+            };
             *stored =
                 Stored { messages: stored.messages + published.len() as u64, last_line: batch.last_line };
 
@@ -138,6 +153,7 @@ impl Publisher<'_> {
             }
             batch.fault.map_or(Ok(()), Err)?;
         }
+        bail!("interrupted")
     }
 
     fn print(&self, published: &[Published]) -> Result<()> {

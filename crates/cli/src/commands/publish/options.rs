@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use tidemill_queue_db::{BackoffOptions, Json, MessageId, PublishOptions};
+use tidemill_queue_db::{BackoffOptions, Error, Json, Parent, PublishOptions};
 
 #[derive(clap::Args)]
 pub(super) struct Flags {
@@ -48,7 +48,7 @@ pub(super) struct Flags {
     group: Option<String>,
     /// Hold it until this message has completed; may be repeated
     #[arg(long, value_name = "ID", value_delimiter = ',')]
-    after: Vec<MessageId>,
+    after: Vec<String>,
     /// The tenant that it belongs to
     #[arg(long, value_name = "ID")]
     organization: Option<String>,
@@ -60,9 +60,11 @@ pub(super) struct Flags {
     traceparent: Option<String>,
 }
 
-impl From<Flags> for PublishOptions {
-    fn from(flags: Flags) -> Self {
-        Self {
+impl TryFrom<Flags> for PublishOptions {
+    type Error = Error;
+
+    fn try_from(flags: Flags) -> Result<Self, Error> {
+        Ok(Self {
             delay: flags.delay_ms.map(Duration::from_millis),
             scheduled_for: flags.scheduled_for,
             priority: flags.priority,
@@ -81,7 +83,7 @@ impl From<Flags> for PublishOptions {
             organization: flags.organization,
             metadata: flags.metadata,
             traceparent: flags.traceparent,
-            after: flags.after.into_iter().map(Into::into).collect(),
-        }
+            after: flags.after.iter().map(|id| id.parse().map(Parent::Stored)).collect::<Result<_, _>>()?,
+        })
     }
 }

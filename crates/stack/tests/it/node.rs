@@ -1,0 +1,89 @@
+//! A stack inside a Rust program.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tidemill_queue_db::{Database, Json, MemoryQueue};
+use tidemill_scheduler::{Execution, FailureStatus, JobExecutionStatus, RunError};
+use tidemill_stack::{Call, Deployment, Node, Package, Packages, Source};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+const STACK: &str = "
+manifest: { id: shop, version: 1.2.3 }
+tenancy: { posture: isolated, organizations: [acme] }
+objects:
+  note: { fields: { text: { type: text } } }
+functions: { work: {}, alert: {} }
+onFailure: alert
+jobs:
+  nightly: { schedule: { type: once, at: '2099-01-01T00:00:00Z' }, handler: work, organization: acme }
+";
+
+fn deployment() -> Deployment {
+    Deployment::new(Source::new("stack.yaml", STACK).stack().unwrap())
+}
+
+async fn run(node: &Node, job: &str) -> Execution {
+    node.start().await.unwrap();
+    let id = node.jobs().trigger(job, None).await.unwrap();
+    timeout(PATIENCE, node.jobs().wait(id)).await.unwrap().unwrap()
+}
+
+#[tokio::test]
+async fn a_rust_function_gets_its_organizations_records_a_logger_and_the_stack() {
+    let work = |call: Call| async move {
+        let version = call.stack().manifest().and_then(|manifest| manifest.version());
+        let note = call.records().object("note")?.insert(json!({ "text": version })).await?;
+        call.logger().warn(&format!("{} for {}", note["text"], note["organization_id"]));
+        Ok(())
+    };
+    let backend = tidemill_records::Database::in_memory().await.unwrap();
+    let builder = Node::builder_on(&MemoryQueue::new(), backend).stack(deployment()).function("work", work);
+    let node = builder.failure_function("alert", |_, _| async { Ok(()) }).bind().await.unwrap();
+
+    let execution = run(&node, "shop/nightly").await;
+    assert_eq!(execution.log.as_deref(), Some("WARN \"1.2.3\" for \"acme\"\n"));
+}
+
+#[tokio::test]
+async fn a_rust_failure_function_hears_of_a_failed_run() {
+    let (sender, mut failures) = mpsc::unbounded_channel();
+    let builder = Node::builder(&Database::Memory(MemoryQueue::new()))
+        .stack(deployment())
+        .function("work", |_| async { Err(RunError::failed("no luck")) })
+        .failure_function("alert", move |failure, _| {
+            std::future::ready(sender.send(failure).map_err(Into::into))
+        });
+    let node = builder.bind().await.unwrap();
+
+    run(&node, "nightly").await;
+    let failure = timeout(PATIENCE, failures.recv()).await.unwrap().unwrap();
+    assert_eq!(
+        (&*failure.job, failure.status, &*failure.reason),
+        ("nightly", FailureStatus::Failed, "no luck")
+    );
+}
+
+#[tokio::test]
+async fn what_another_version_stored_in_a_package_costs_only_its_own_job() {
+    let database = Database::Memory(MemoryQueue::new());
+    let job = json!({"schedule": {"type": "cron", "expression": "@yearly"}, "body": {"language": "js", "source": "1"}});
+    let text = json!({"manifest": {"id": "shop"}, "jobs": {"newer": job, "plain": job}}).to_string();
+    let package = Package::from_source(&Source::new("package.json", &text)).unwrap();
+    Packages::of(&database).await.unwrap().install(&package).await.unwrap();
+
+    let notes = database.adapter();
+    let mut stored: Value = notes.notes("package-content").await.unwrap()["shop"].decode().unwrap();
+    stored["jobs"][0]["keyFromTheFuture"] = true.into();
+    notes.put_note("package-content", "shop", &stored.into(), None).await.unwrap();
+    for kind in ["package", "package-content"] {
+        notes.put_note(kind, "damaged", &Json::from(json!(7)), None).await.unwrap();
+    }
+
+    let node = Node::builder(&database).bind().await.unwrap();
+    assert_eq!(run(&node, "plain").await.status, JobExecutionStatus::Success);
+    assert!(node.jobs().get("newer").await.unwrap().active, "a node that can read it may still run it");
+}
