@@ -6,12 +6,13 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-pub(crate) fn workspace() -> &'static Path {
+/// The root of the workspace.
+pub fn workspace() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
 }
 
 /// Cargo at the root of the workspace, with `args` split at spaces.
-pub(crate) fn cargo(args: &str) -> Command {
+pub fn cargo(args: &str) -> Command {
     let mut command = Command::new(env!("CARGO"));
     command.current_dir(workspace()).args(args.split(' '));
     // These describe xtask itself. Build scripts that watch them would be rerun, and their dependents rebuilt.
@@ -24,14 +25,14 @@ pub(crate) fn cargo(args: &str) -> Command {
 }
 
 /// The `tidemill` command, built if need be, in the caller's folder.
-pub(crate) fn tidemill() -> Command {
+pub fn tidemill() -> Command {
     let mut command = cargo("run --bin tidemill --manifest-path");
     command.arg(workspace().join("Cargo.toml")).arg("--").current_dir(".");
     command
 }
 
 /// Shows the command, runs it and demands success.
-pub(crate) fn run(command: &mut Command) -> Result<()> {
+pub fn run(command: &mut Command) -> Result<()> {
     let args: Vec<_> = command.get_args().map(|arg| arg.to_string_lossy()).collect();
     let shown = format!("{} {}", name(command), args.join(" "));
     eprintln!("$ {shown}");
@@ -41,23 +42,24 @@ pub(crate) fn run(command: &mut Command) -> Result<()> {
 }
 
 /// Runs the command quietly, demands success and returns its output.
-pub(crate) fn capture(command: &mut Command) -> Result<String> {
+pub fn capture(command: &mut Command) -> Result<String> {
     let output = command.output().with_context(|| format!("cannot start {}", name(command)))?;
     ensure!(output.status.success(), "{} failed: {}", name(command), String::from_utf8_lossy(&output.stderr));
     Ok(String::from_utf8(output.stdout)?.trim().to_owned())
 }
 
 /// Replaces this process, so that the command's exit code and signals are the caller's to see.
-pub(crate) fn hand_over_to(command: &mut Command) -> Result<()> {
+pub fn hand_over_to(command: &mut Command) -> Result<()> {
     Err(command.exec()).with_context(|| format!("cannot start {}", name(command)))
 }
 
 /// The folders of `PATH`.
-pub(crate) fn search_path() -> Vec<PathBuf> {
+pub fn search_path() -> Vec<PathBuf> {
     std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect()
 }
 
-pub(crate) fn is_root() -> Result<bool> {
+/// Whether this process runs as root.
+pub fn is_root() -> Result<bool> {
     Ok(capture(Command::new("id").arg("-u"))? == "0")
 }
 
