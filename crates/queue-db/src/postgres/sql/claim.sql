@@ -142,10 +142,7 @@ begin
     for g in
         select name, turns, rate.room as rate_room, rate.rises_at, slots.room as slot_room, head.*,
             -- The groups, from this one on, among which the rest of the claim is shared.
-            count(*) filter (where least(slots.room, rate.room, 1) = 1 and q.group_concurrency is distinct from 1 and (
-                select true from tidemill.messages
-                where queue = q.name and group_key = name and waiting_on = 0 and not has_slot limit 1
-            )) over (rows between current row and unbounded following) as sharers
+            count(sharer.is_open) over (rows between current row and unbounded following) as sharers
         from unnest(v_waiting) name,
         lateral (select array(
             select ctid from tidemill.turns where group_key <> '' and group_key = name and queue = q.name
@@ -161,6 +158,12 @@ begin
                 and place_in_group is not null and waiting_on = 0 and not has_slot
             order by place_in_group limit 1
         ) head on true
+        left join lateral (
+            select true as is_open from tidemill.messages
+            where q.group_concurrency is distinct from 1 and least(slots.room, rate.room, 1) = 1
+                and queue = q.name and group_key = name and waiting_on = 0 and not has_slot
+            limit 1
+        ) sharer on true
     loop
         exit when cardinality(picked) >= p_limit or bytes >= p_bytes;
         v_count := 0;
