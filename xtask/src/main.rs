@@ -3,9 +3,10 @@
 //! This crate depends on no other in the workspace, so it builds in seconds. Tasks that need the product run it
 //! through cargo.
 
+mod bench;
+mod bench_report;
+mod bench_rows;
 mod lint;
-mod postgres;
-mod process;
 mod test;
 
 use std::ffi::OsString;
@@ -13,6 +14,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+use xtask::{postgres, process};
 
 /// Development tasks for the Tidemill workspace.
 #[derive(Parser)]
@@ -22,6 +24,8 @@ enum Task {
     Test(Forwarded),
     /// Check formatting, lints, feature sets, documentation and the generated schemas
     Lint,
+    /// Measure speed on a throwaway PostgreSQL, on SQLite and in memory
+    Bench(bench::Args),
     /// Run `tidemill migrate`; without `db` or `meta`, --from chooses `meta`
     #[command(disable_help_flag = true)]
     Migrate(Forwarded),
@@ -46,6 +50,7 @@ struct Forwarded {
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Test(Forwarded { args }) => test::run(&args),
+        Task::Bench(args) => args.run(),
         Task::Lint => lint::run(),
         Task::Migrate(Forwarded { args }) => migrate(&args),
         Task::Validate(Forwarded { args }) => {
