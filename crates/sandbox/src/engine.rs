@@ -15,7 +15,7 @@ use crate::{
     LogEntry, Outcome,
     bindings::Bindings,
     host::{Event, Reply},
-    limits,
+    limits::Engine,
     log::cut,
     syntax,
 };
@@ -42,8 +42,11 @@ impl Setup {
         Outcome::Failed(format!("job {:?} failed{place}: {cause}", self.job))
     }
 
-    fn out_of_memory(&self) -> String {
-        format!("out of memory (the limit is {} MiB; see memoryMb)", self.heap_bytes >> 20)
+    fn out_of_memory(&self, line: Option<u32>) -> Outcome {
+        self.failed(
+            line,
+            &format!("out of memory (the limit is {} MiB; see memoryMb)", self.heap_bytes >> 20),
+        )
     }
 }
 
@@ -53,23 +56,22 @@ type Kept = Persistent<Value<'static>>;
 
 pub(crate) fn run(setup: Setup) {
     let setup = Rc::new(setup);
-    let context = match limits::new_engine(setup.heap_bytes, Arc::clone(&setup.stop)) {
-        Ok(context) => context,
+    let engine = match Engine::new(setup.heap_bytes, Arc::clone(&setup.stop)) {
+        Ok(engine) => engine,
         Err(error) => return setup.report(Event::Ended(setup.failed(None, &error.to_string()))),
     };
-    let unhandled = track_rejections(&context);
-    let outcome = context.with(|ctx| {
-        let script = Script { ctx, setup: &setup, bindings: Bindings::new(Rc::clone(&setup)), unhandled };
-        script.run().unwrap_or_else(|error| Some(script.failure(error)))
+    let unhandled = track_rejections(&engine.context);
+    let outcome = engine.context.with(|ctx| {
+        let bindings = Bindings::new(Rc::clone(&setup));
+        let script = Script { ctx, engine: &engine, setup: &setup, bindings, unhandled };
+        match script.run() {
+            Err(error) => Some(script.failure(&error)),
+            Ok(_) if engine.is_out_of_memory() => Some(setup.out_of_memory(None)),
+            Ok(outcome) => outcome,
+        }
     });
-    // With a full heap the engine can fail to wake a waiting function, and has nowhere to say so.
-    let heap_is_full = || context.runtime().memory_usage().malloc_size as usize > setup.heap_bytes / 20 * 19;
     // The outcome goes out first, since nobody needs to wait for the engine to be freed.
-    setup.report(match outcome {
-        Some(outcome) => Event::Ended(outcome),
-        None if heap_is_full() => Event::Ended(setup.failed(None, &setup.out_of_memory())),
-        None => Event::Stalled,
-    });
+    setup.report(outcome.map_or(Event::Stalled, Event::Ended));
 }
 
 fn track_rejections(context: &Context) -> Unhandled {
@@ -93,6 +95,7 @@ fn track_rejections(context: &Context) -> Unhandled {
 
 struct Script<'a, 'js> {
     ctx: Ctx<'js>,
+    engine: &'a Engine,
     setup: &'a Setup,
     bindings: Rc<Bindings<'js>>,
     unhandled: Unhandled,
@@ -131,6 +134,7 @@ impl<'js> Script<'_, 'js> {
                 return Err(self.ctx.throw(failed_job.into_value(&self.ctx)?));
             }
             match returned.state() {
+                _ if self.engine.is_out_of_memory() => return Ok(()),
                 PromiseState::Rejected => return Ok(()),
                 PromiseState::Resolved if calls.at_transaction() => {
                     let warning =
@@ -146,22 +150,16 @@ impl<'js> Script<'_, 'js> {
         }
     }
 
-    fn failure(&self, error: rquickjs::Error) -> Outcome {
-        limits::open_reserve(&self.ctx, self.setup.heap_bytes);
-        let thrown = match error {
-            rquickjs::Error::Exception => self.ctx.catch(),
-            rquickjs::Error::Allocation => return self.setup.failed(None, &self.setup.out_of_memory()),
-            error => return self.setup.failed(None, &error.to_string()),
-        };
+    fn failure(&self, error: &rquickjs::Error) -> Outcome {
+        self.engine.allow_inspection();
+        let thrown = self.ctx.catch();
         let stack = thrown.as_exception().and_then(|exception| exception.stack());
         let line = stack.as_deref().and_then(syntax::position).map(|(line, _)| line);
-        let cause = match thrown_text(&thrown) {
-            text if text == "InternalError: out of memory" => self.setup.out_of_memory(),
-            // The engine throws null when it has no room even for an error.
-            _ if thrown.is_null() => format!("it threw null, or ran {}", self.setup.out_of_memory()),
-            text => text,
-        };
-        self.setup.failed(line, &cause)
+        match error {
+            _ if self.engine.is_out_of_memory() => self.setup.out_of_memory(line),
+            rquickjs::Error::Exception => self.setup.failed(line, &thrown_text(&thrown)),
+            error => self.setup.failed(None, &error.to_string()),
+        }
     }
 }
 

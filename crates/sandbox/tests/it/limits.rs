@@ -85,6 +85,9 @@ async fn running_out_of_memory_or_stack_fails() {
         ("const all = []; while (true) all.push('x'.repeat(1000) + all.length);", "out of memory"),
         ("let list = null; while (true) list = { list };", "out of memory"),
         ("globalThis.all = []; while (true) { all.push({}); await 0; }", "out of memory"),
+        ("let list; while (true) try { list = { list }; } catch {}", "out of memory"),
+        ("const all = []; while (true) all.push(eval(`(class { m${all.length}() {} })`));", "out of memory"),
+        ("try { new ArrayBuffer(3 << 20); } catch {}", "out of memory"),
         ("new ArrayBuffer(1 << 30);", "out of memory"),
         (
             "const o = ctx.api.object('item'), extra = 'x'.repeat(1e5); while (true) o.insert({ extra });",
@@ -159,7 +162,7 @@ async fn other_bodies_run_beside_a_busy_one() {
 async fn the_engine_survives_running_out_of_memory_anywhere() {
     let records = no_records().await;
     for operation in [
-        "await ctx.api.object('item').insert({ a: [1, 'b', { c: new Date() }] })",
+        "await ctx.api.object('item').insert({ a: [1, 'b', { c: new Date() }] }).catch(() => {})",
         "await ctx.api.transaction(async () => ctx.log.info('a', { b: [ctx.crypto.randomUUID()] }))",
         "await Promise.all([1, 2].map(async (n) => n)); await Promise.any([1]); await Promise.allSettled([2])",
         "for await (const item of (async function* () { yield* [1, 2]; })()) new Map([[item, new Set([{}])]])",
@@ -167,20 +170,21 @@ async fn the_engine_survives_running_out_of_memory_anywhere() {
         "eval('class A { #b = 1; c({ d, ...e }) { return () => `${d}`; } } new A().c({ d: 1 })()')",
         "Object.groupBy([3, 1].toSorted(), String); new Proxy({}, {}).a = [...new Uint8Array(9)]; 7n ** 99n",
     ] {
-        let source = format!(
-            "const ballast = new Array(40000).fill(0);
-             const operate = async () => {{ {operation}; }};
-             let filled = 0;
-             try {{ while (true) ballast[filled++] = {{}}; }} catch {{}}
-             for (let round = 0; round < 300; round++) {{
-                 ballast[--filled] = 0;
-                 try {{ operate().catch(() => {{}}); await 0; }} catch {{}}
-             }}"
-        );
-        let body = with_heap(1, &source);
-        let outcome = Attempt::new("nightly", &body, records.clone()).timeout(Some(LONG)).run().await;
-        assert!(matches!(&outcome, Outcome::Success | Outcome::Failed(_)), "{operation}: {outcome:?}");
-        assert!(!format!("{outcome:?}").contains("crashed"), "{operation}");
+        let succeeds_beside = async |ballast: usize| {
+            let source = format!("const ballast = new ArrayBuffer({ballast}); {operation};");
+            let (outcome, _) = run(&records, &with_heap(1, &source)).await;
+            let failed = matches!(&outcome, Outcome::Failed(why) if why.contains("out of memory"));
+            assert!(failed || outcome == Outcome::Success, "{source}: {outcome:?}");
+            !failed
+        };
+        assert!(succeeds_beside(0).await, "{operation}");
+        let mut largest = 0;
+        for bit in (0..20).rev() {
+            largest |= usize::from(succeeds_beside(largest | 1 << bit).await) << bit;
+        }
+        for excess in (0..16_000).step_by(500) {
+            succeeds_beside(largest + excess).await;
+        }
     }
     let spawned = tokio::spawn(async move { run(&records, &body("return;")).await.0 });
     assert_eq!(spawned.await.unwrap(), Outcome::Success);
