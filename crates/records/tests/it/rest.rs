@@ -132,7 +132,8 @@ async fn credentials_reach_no_error_and_no_summary() {
 
 #[tokio::test]
 async fn a_bad_response_fails_with_its_cause_and_writes_nothing() {
-    let cases: [(fn() -> Response, &str); 9] = [
+    type Answer = fn() -> Response;
+    let cases: [(Answer, &str); 9] = [
         (
             || (StatusCode::BAD_GATEWAY, Json(json!([{"name": "a"}]))).into_response(),
             "upstream_not_ok: the connector answered with status 502",
