@@ -7,6 +7,8 @@ mod packages;
 mod programs;
 mod publish;
 mod run;
+mod scheduling;
+mod serve;
 mod support;
 mod usage;
 mod work;
