@@ -19,7 +19,9 @@ begin
             progress, errors
         )
         select id, created_at, v_now, lease_token, timeout_ms,
-            case when group_key <> '' then nextval('tidemill.message_ids') end, priority, max_attempts, has_children,
+            -- A debounced message may yet be moved into a group.
+            case when group_key <> '' or debounce_key is not null then nextval('tidemill.message_ids') end,
+            priority, max_attempts, has_children,
             queue, group_key, payload, idempotency_key, debounce_key, organization, metadata, backoff, traceparent,
             progress, errors
         from revived order by id

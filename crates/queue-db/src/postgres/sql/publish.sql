@@ -82,7 +82,7 @@ begin
         due_at = newer.due_at, expires_at = newer.expires_at, timeout_ms = newer.timeout_ms,
         backoff = newer.backoff, organization = newer.organization, metadata = newer.metadata,
         traceparent = newer.traceparent, group_key = newer.group_key,
-        place_in_group = case when newer.group_key <> '' then coalesce(place_in_group, id) end,
+        place_in_group = coalesce(place_in_group, case when newer.group_key <> '' then id end),
         failed_attempts = 0, lapses = 0, errors = null, last_error = null, progress = null
     where id = older.id;
     if older.group_key not in ('', newer.group_key) then
