@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use indicatif::HumanCount;
 use serde::Serialize;
 use tidemill_bench::{drain, percentile, pickup_times, publish_in_batches, publish_singly};
-use tidemill_queue_db::Database;
+use tidemill_queue_db::{Database, Queue};
 
 use crate::database::scratch_sqlite;
 use crate::signals::Signals;
@@ -61,31 +61,30 @@ impl Args {
 
     async fn measure_in_scratch(&self, global: &Global) -> Result<Figures> {
         if let Some(file) = global.sqlite_file()? {
+            let signals = Signals::listen()?;
             // Beside the database, so that it is the same disk that is measured.
             let beside = Path::new(".").join(file.parent().unwrap_or(&file));
-            let signals = Signals::listen()?;
             let folder = tempfile::Builder::new().prefix("tidemill-bench-").tempdir_in(beside);
             let folder = folder.context("cannot make a scratch folder beside the database")?;
-            return self.measure(&Database::Sqlite(scratch_sqlite(&folder)), signals).await;
+            let scratch = scratch_sqlite(&folder);
+            scratch.migrate().await?;
+            return self.measure(&scratch, signals).await;
         }
-        match Database::connect(&global.db).await? {
-            Database::Postgres(queue) => {
-                let scratch = queue.in_schema(&format!("tidemill_bench_{:016x}", rand::random::<u64>()))?;
-                let figures = self.measure(&Database::Postgres(scratch.clone()), Signals::listen()?).await;
-                let removed = scratch.drop_schema().await;
-                let removed =
-                    removed.with_context(|| format!("cannot remove the schema {}", scratch.schema()));
-                if let (Err(_), Err(error)) = (&figures, &removed) {
-                    output::note(format_args!("{error:#}"));
-                }
-                figures.and_then(|figures| removed.map(|()| figures))
-            }
-            memory => self.measure(&memory, Signals::listen()?).await,
+        let database = Database::connect(&global.db).await?;
+        let signals = Signals::listen()?;
+        let Database::Postgres(queue) = database else { return self.measure(&database, signals).await };
+
+        let schema = format!("tidemill_bench_{:016x}", rand::random::<u64>());
+        let scratch = queue.in_schema(&schema)?;
+        scratch.migrate().await.context("cannot create a scratch schema")?;
+        let figures = self.measure(&scratch, signals).await;
+        if let Err(error) = scratch.drop_schema().await {
+            output::note(format_args!("the scratch schema {schema} is left behind: {error}"));
         }
+        figures
     }
 
-    async fn measure(&self, scratch: &Database, mut signals: Signals) -> Result<Figures> {
-        scratch.migrate().await?;
+    async fn measure(&self, scratch: &Queue, mut signals: Signals) -> Result<Figures> {
         tokio::select! {
             figures = run_workloads(scratch, self.count.get()) => figures,
             () = signals.next() => bail!("interrupted"),
@@ -93,7 +92,7 @@ impl Args {
     }
 }
 
-async fn run_workloads(queue: &Database, count: u64) -> Result<Figures> {
+async fn run_workloads(queue: &Queue, count: u64) -> Result<Figures> {
     output::note(format_args!("publishing {} messages in batches", HumanCount(count)));
     let bulk_per_sec = publish_in_batches(queue, count).await?;
     output::note("draining them");

@@ -69,7 +69,11 @@ fn bench_measures_and_leaves_nothing_behind(site: &Site) {
     {
         assert!(figures[name].as_f64().unwrap() > 0.0, "{name} in {figures}");
     }
-    assert_eq!(site.json(&["migrate", "db", "--status"])["applied"], json!([]));
+    let mut endless = site.spawn(&["bench", "--count", "1000000000"]);
+    endless.wait_for_output("publishing");
+    endless.stop().failed(1, "interrupted");
+
+    assert_eq!(site.schemas(), [""; 0]);
     assert_eq!(std::fs::read_dir(site.path("")).unwrap().count(), 0);
 }
 

@@ -131,6 +131,16 @@ impl Site {
 }
 
 impl Site {
+    /// The schemas that Tidemill has made, if this is PostgreSQL.
+    pub(crate) fn schemas(&self) -> Vec<String> {
+        let query =
+            sqlx::query_scalar("SELECT nspname::text FROM pg_namespace WHERE nspname LIKE 'tidemill%'");
+        match self.postgres_database {
+            Some(_) => on_postgres(&self.db, async |connection| query.fetch_all(connection).await).unwrap(),
+            None => Vec::new(),
+        }
+    }
+
     /// Starts `tidemill run`, and waits until its jobs are stored and it is running.
     #[track_caller]
     pub(crate) fn node(&self, args: &[&str]) -> Process {
@@ -180,10 +190,15 @@ fn postgres_server() -> Option<url::Url> {
 }
 
 fn on_postgres_server(statement: String) -> sqlx::Result<()> {
+    let statement = sqlx::raw_sql(AssertSqlSafe(statement));
+    on_postgres(postgres_server().unwrap().as_str(), async |it| statement.execute(it).await.map(drop))
+}
+
+fn on_postgres<T>(url: &str, ask: impl AsyncFnOnce(&mut PgConnection) -> sqlx::Result<T>) -> sqlx::Result<T> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let mut connection = PgConnection::connect(postgres_server().unwrap().as_str()).await?;
-        sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut connection).await?;
-        connection.close().await
+        let mut connection = PgConnection::connect(url).await?;
+        let answer = ask(&mut connection).await?;
+        connection.close().await.map(|()| answer)
     })
 }
 
