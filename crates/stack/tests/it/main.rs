@@ -1,5 +1,5 @@
 //! The public API of `tidemill-stack`.
 
 mod migrating;
-mod reading;
 mod node;
+mod reading;
