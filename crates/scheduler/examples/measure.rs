@@ -6,9 +6,9 @@
 
 use std::time::{Duration, Instant};
 
-use chrono::Utc;
+use chrono::{DateTime, SubsecRound, Utc};
 use tidemill_queue_db::{Database, Message, Queue};
-use tidemill_scheduler::{Job, JobSet, Jobs, Overlap, RunContext, Schedule, Scheduler, StoredSchedule};
+use tidemill_scheduler::{Job, JobSet, Jobs, RunContext, Schedule, Scheduler, StoredSchedule};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
@@ -30,13 +30,17 @@ async fn main() -> Result {
     }
 
     let started = Instant::now();
-    store(node.jobs(), "idle", IDLE_SCHEDULES, &Schedule::cron("0 0 8 1 1 * 2099", "Europe/Berlin")?).await?;
+    store(node.jobs(), "idle", IDLE_SCHEDULES, &daily_at(Utc::now() + Duration::from_secs(3600))?).await?;
     println!("{IDLE_SCHEDULES} schedules stored in {:.2?}", started.elapsed());
     node.start().await?;
     lone_schedule(&node).await?;
     idle().await?;
     burst(&queue, node.jobs()).await?;
     Ok(node.stop().await?)
+}
+
+fn daily_at(time: DateTime<Utc>) -> Result<Schedule> {
+    Ok(Schedule::cron(&time.format("%-S %-M %-H * * *").to_string(), "UTC")?)
 }
 
 async fn store(jobs: &Jobs, queue: &str, count: u32, schedule: &Schedule) -> Result {
@@ -54,8 +58,7 @@ async fn lone_schedule(node: &Scheduler) -> Result {
             sender.send((Utc::now() - run.scheduled_for()).as_seconds_f64() * 1e3).map_err(Into::into),
         )
     };
-    let job =
-        Job::builder("lone", Schedule::every(Duration::from_millis(100))?).overlap(Overlap::Skip).build()?;
+    let job = Job::builder("lone", Schedule::every(Duration::from_millis(100))?).build()?;
     node.install(JobSet::new("measure").job(job, report)).await?;
     let mut all = Vec::new();
     while all.len() < LONE_FIRES {
@@ -85,9 +88,8 @@ fn processor_time() -> Result<Duration> {
 }
 
 async fn burst(queue: &Queue, jobs: &Jobs) -> Result {
-    let due = chrono::SubsecRound::trunc_subsecs(Utc::now(), 0) + Duration::from_secs(10);
-    let daily = Schedule::cron(&due.format("%-S %-M %-H * * *").to_string(), "UTC")?;
-    store(jobs, "burst", DUE_TOGETHER, &daily).await?;
+    let due = Utc::now().trunc_subsecs(0) + Duration::from_secs(10);
+    store(jobs, "burst", DUE_TOGETHER, &daily_at(due)?).await?;
     sleep((due - Utc::now()).to_std()?).await;
     while queue.queue_size("burst").await? < DUE_TOGETHER.into() {
         sleep(Duration::from_millis(25)).await;

@@ -1,14 +1,15 @@
 //! Decides what a due schedule publishes, and what it says about that once the write has won.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 
 use chrono::{DateTime, Utc};
 use tidemill_queue_core::adapter::{ScheduleRow, ScheduleState, ScheduleWrite};
 use tidemill_queue_core::{Json, MessageId, Queue};
-use tidemill_spec::{Misfire, Overlap, Schedule};
+use tidemill_spec::{Misfire, Overlap};
 
-use super::timing::{self, CATCH_UP_LIMIT};
-use crate::definition::{Definition, RunRequest};
+use super::timing::{self, CATCH_UP_LIMIT, Owed};
+use crate::definition::{Definition, Draft, RunRequest};
 use crate::{Failure, FailureStatus, JobId, Result, Trigger, edit};
 
 /// Plans the fires of rows that were read at one instant.
@@ -17,7 +18,9 @@ pub(crate) struct Planner<'a> {
     now: DateTime<Utc>,
     /// The last runs that have not ended.
     unended: HashSet<MessageId>,
-    parsed: HashMap<Json, Schedule>,
+    /// Thousands of rows may share one schedule, so each answer about it is worked out once.
+    owed: HashMap<(Json, Misfire, DateTime<Utc>), Owed>,
+    first_fires: HashMap<Json, Option<DateTime<Utc>>>,
 }
 
 /// What a write will have done, if it is stored.
@@ -48,11 +51,26 @@ impl<'a> Planner<'a> {
             .filter(|record| record.status.is_live() && record.locked_until.is_none_or(|until| until > now))
             .map(|record| record.id)
             .collect();
-        Ok(Self { queue, now, unended, parsed: HashMap::new() })
+        Ok(Self { queue, now, unended, owed: HashMap::new(), first_fires: HashMap::new() })
     }
 
-    pub(crate) fn now(&self) -> DateTime<Utc> {
-        self.now
+    /// The first fire of `draft`, were it stored now.
+    pub(crate) fn first_fire(&mut self, draft: &Draft) -> Option<DateTime<Utc>> {
+        let known = self.first_fires.entry(draft.schedule_text.clone());
+        *known.or_insert_with(|| timing::first_fire(&draft.schedule, self.now))
+    }
+
+    fn owed(&mut self, id: &JobId, definition: &Definition, cursor: DateTime<Utc>) -> Result<Owed> {
+        let owed = match self.owed.entry((definition.schedule.clone(), definition.misfire, cursor)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(timing::owed(
+                &definition.parse_schedule(id)?,
+                definition.misfire,
+                cursor,
+                self.now,
+            )),
+        };
+        Ok(owed.clone())
     }
 
     /// The write that publishes what `row` owes and moves it past now.
@@ -62,10 +80,7 @@ impl<'a> Planner<'a> {
             return Ok((edit::to_state(row, row.state), report));
         };
         let definition = Definition::read(row)?;
-        if !self.parsed.contains_key(&definition.schedule) {
-            self.parsed.insert(definition.schedule.clone(), definition.parse_schedule(&row.id)?);
-        }
-        let owed = timing::owed(&self.parsed[&definition.schedule], definition.misfire, cursor, self.now);
+        let owed = self.owed(&row.id, &definition, cursor)?;
 
         let mut skip = |at, reason| report.skipped.push(skipped(&row.id, at, reason));
         if owed.fires.is_empty() {

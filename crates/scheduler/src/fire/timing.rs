@@ -16,7 +16,7 @@ pub(crate) const TOO_LATE: TimeDelta = TimeDelta::minutes(1);
 const MISSED: TimeDelta = TimeDelta::seconds(1);
 
 /// What a due schedule owes, once its misfire policy has had its say.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub(crate) struct Owed {
     /// The instants to fire, in order.
     pub(crate) fires: Vec<DateTime<Utc>>,

@@ -10,7 +10,6 @@ use tidemill_spec::Job;
 use crate::definition::{Definition, Draft};
 use crate::edit::{self, Contest, Editor, STEP};
 use crate::fire::plan::{Planner, Report};
-use crate::fire::timing::first_fire;
 use crate::{Error, JobId, Jobs, Result, queues};
 
 const QUEUES_CONFIGURED_AT_ONCE: usize = 4;
@@ -133,7 +132,7 @@ fn redefine(
         }
     }
 
-    let next_run_at = first_fire(&draft.schedule, planner.now());
+    let next_run_at = planner.first_fire(draft);
     if next_run_at.is_none() {
         tracing::warn!(
             job = id.to_string(),
