@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use tidemill_worker::{Context, JobResult, Message, Parent, Queue, Worker};
 use tidemill_workloads::{Figures, Run, Sample, load, time_ms};
 use tokio::sync::mpsc;
@@ -37,9 +37,13 @@ pub(crate) async fn fan_in(run: &Run, queue: &Queue) -> Result<Figures> {
             Message::from(Job(Sample::new(parents))).after((0..parents as usize).map(Parent::InBatch));
         let messages = (0..parents).map(|number| Job(Sample::new(number)).into());
         queue.publish_all(messages.chain([child])).await?;
-        let tally = Worker::new(queue, ()).handle(work).concurrency(CONCURRENCY).run_until_idle().await?;
-        ensure!(tally.completed == parents + 1, "only {} messages were completed", tally.completed);
-        Ok(())
+        let worker = Worker::new(queue, ()).handle(work).concurrency(CONCURRENCY);
+        let all_completed = async {
+            while worker.tally().completed <= parents {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+        };
+        anyhow::Ok(worker.run_until(all_completed).await?)
     };
     // Connecting would otherwise be charged to the smaller graph, and flatter the larger.
     graph(10).await?;

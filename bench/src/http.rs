@@ -17,8 +17,10 @@ pub(crate) async fn publish(run: &Run, queue: &Queue) -> Result<Figures> {
     let (client, base) = serve(queue).await?;
     let url = reqwest::Url::parse(&format!("{base}/api/v1/queues/{}/messages", Job::QUEUE))?;
     let post = move |sample| send(client.post(url.clone()).json(&json!({"data": sample})));
+    // The clients connect before the clock starts.
+    let (early, _) = repeat_concurrently(64, run.seconds(1) / 2, post.clone()).await?;
     let (count, rate) = repeat_concurrently(64, run.seconds(3), post).await?;
-    ensure!(pending(queue).await? == count, "some messages were not stored");
+    ensure!(pending(queue).await? == early + count, "some messages were not stored");
     Ok([("rate", rate)].into())
 }
 

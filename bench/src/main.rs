@@ -13,7 +13,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use clap::Parser;
 use tidemill_queue_db::Database;
-use tidemill_workloads::{Drain, Figures, Run};
+use tidemill_workloads::{Drain, Figures, Run, finish, within_limit};
 
 use crate::contender::{Shape, Tidemill};
 
@@ -26,7 +26,8 @@ struct Args {
 
 #[tokio::main]
 async fn main() {
-    tidemill_workloads::finish(measure(&Args::parse().run).await)
+    let Args { run } = Args::parse();
+    finish(within_limit(&run, measure(&run)).await)
 }
 
 async fn measure(run: &Run) -> Result<Figures> {

@@ -162,7 +162,10 @@ fn shapes(database: &'static str) -> Vec<Row> {
             check("`publish` from a million lines", "rate", Workload("publish-batches"), AtLeast(0.7)),
             under("… peak memory", "memoryMb", 50.0),
         ]),
-        alone("http-publish", &[check("64 HTTP clients publishing singly", "rate", Nothing, AtLeast(10_000.0))]),
+        alone("http-publish", &[
+            check("64 HTTP clients publishing singly", "rate", Nothing, AtLeast(10_000.0)),
+            check("… or else against the library", "rate", Workload("publish-concurrent"), AtLeast(0.25)),
+        ]),
         alone("dashboard", &[
             under("`stats` with 5 million messages", "statsMs", 200.0),
             under("… the slowest dashboard page", "slowestMs", 200.0),

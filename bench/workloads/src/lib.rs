@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 pub use async_trait::async_trait;
 
 pub use crate::drain::Drain;
@@ -96,6 +96,12 @@ impl Run {
         };
         drain.measure(self, &*contender).await
     }
+}
+
+/// Gives up on a measurement that hangs, so that the others still run.
+pub async fn within_limit(run: &Run, measurement: impl Future<Output = Result<Figures>>) -> Result<Figures> {
+    let limit = Duration::from_secs(300).mul_f64(run.scale.max(1.0));
+    tokio::time::timeout(limit, measurement).await.with_context(|| format!("no result after {limit:?}"))?
 }
 
 /// Prints the figures as a line of JSON, or the error, and ends the process without waiting for its workers.
