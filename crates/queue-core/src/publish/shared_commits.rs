@@ -25,6 +25,26 @@ pub(crate) struct SharedCommits {
 struct Line {
     waiting: VecDeque<(NewMessage, oneshot::Sender<Answer>)>,
     has_writer: bool,
+    /// How many more bytes may join before those whose callers have given up are cleared out.
+    until_clearing: usize,
+}
+
+impl Line {
+    /// While a commit hangs, abandoned messages would otherwise pile up behind it.
+    fn join(&mut self, message: NewMessage, sender: oneshot::Sender<Answer>) {
+        self.until_clearing = self.until_clearing.saturating_sub(weight(&message));
+        if self.until_clearing == 0 {
+            self.waiting.retain(|(_, sender)| !sender.is_closed());
+            let kept: usize = self.waiting.iter().map(|(message, _)| weight(message)).sum();
+            self.until_clearing = kept.max(MOST_BYTES);
+        }
+        self.waiting.push_back((message, sender));
+    }
+}
+
+fn weight(message: &NewMessage) -> usize {
+    let metadata = message.metadata.as_ref().map_or(0, |metadata| metadata.as_str().len());
+    size_of::<NewMessage>() + message.data.as_str().len() + metadata
 }
 
 enum Answer {
@@ -45,7 +65,7 @@ impl Queue {
         let (sender, answer) = oneshot::channel();
         let had_writer = {
             let mut line = commits.line.lock();
-            line.waiting.push_back((message, sender));
+            line.join(message, sender);
             std::mem::replace(&mut line.has_writer, true)
         };
         if !had_writer {
@@ -94,7 +114,7 @@ impl Writer {
         while messages.len() < MOST_MESSAGES && bytes < MOST_BYTES {
             let Some((message, sender)) = line.waiting.pop_front() else { break };
             if !sender.is_closed() {
-                bytes += message.data.as_str().len();
+                bytes += weight(&message);
                 messages.push(message);
                 senders.push(sender);
             }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use sqlx::postgres::{PgArguments, PgConnectOptions, PgRow};
 use sqlx::query::Query;
-use sqlx::{ConnectOptions, Connection, Executor, PgConnection, PgPool, Postgres, Row};
+use sqlx::{ConnectOptions, Connection, Executor, PgConnection, PgPool, Postgres};
 use tidemill_queue_core::Result;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
@@ -24,17 +24,37 @@ const TRUSTED_FOR: Duration = Duration::from_millis(500);
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
 const CLOSED_AFTER: Duration = Duration::from_secs(10);
 
-/// Whatever the server's defaults: the functions need a fresh snapshot a statement, and commits must be durable.
-const SESSION_SETUP: &str = "
-    select current_setting('tidemill.direct', true) is not null,
-        set_config('default_transaction_isolation', 'read committed', false),
-        set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false)
-    where current_setting('tidemill.direct', true) <> ''";
+/// Overrides the server's defaults, for the session or for one transaction.
+macro_rules! settings {
+    (local = $is_local:literal) => {
+        concat!(
+            // Commits must be durable.
+            "set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), ",
+            $is_local,
+            // A statement keeps its locks until its reply is sent, which to a frozen client is never.
+            "), set_config('tcp_user_timeout', '10s', ",
+            $is_local,
+            // A statement that was given up would wait on behind a lock, and each retry would add a session.
+            // Servers on other systems may refuse the setting.
+            "), case when version() like '%linux%' and current_setting('server_version_num')::integer >= 140000
+                then set_config('client_connection_check_interval', '1s', ",
+            $is_local,
+            ") end"
+        )
+    };
+}
+
+/// It answers with a row only if no pooler is in the way. The functions need a fresh snapshot a statement.
+const SESSION_SETUP: &str = concat!(
+    "select set_config('default_transaction_isolation', 'read committed', false), ",
+    settings!(local = false),
+    " where current_setting('tidemill.direct', true) <> ''"
+);
 /// The same behind a pooler, where a process that is stopped before its commit must also give up its locks.
-const POOLED_BEGIN: &str = "
-    begin isolation level read committed;
-    set local idle_in_transaction_session_timeout = '5s';
-    select set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true)";
+const POOLED_BEGIN: &str = concat!(
+    "begin isolation level read committed; set local idle_in_transaction_session_timeout = '5s'; select ",
+    settings!(local = true)
+);
 
 pub(super) type Statement = Query<'static, Postgres, PgArguments>;
 
@@ -73,8 +93,7 @@ impl Server {
         }
         let connection = match self.options().options([("tidemill.direct", "on")]).connect().await {
             Ok(mut connection) => {
-                let setup = connection.fetch_all(SESSION_SETUP).await?;
-                if setup.first().is_some_and(|row| row.try_get(0).unwrap_or(false)) {
+                if !connection.fetch_all(SESSION_SETUP).await?.is_empty() {
                     self.route.is_direct.store(true, Ordering::Relaxed);
                     return Ok(connection);
                 }
@@ -164,9 +183,7 @@ impl Connections {
         let rows = rows.unwrap_or_else(|_| Err(errors::timed_out()));
         match &rows {
             // The others went to the same server, or to one that has since become a standby.
-            Err(error)
-                if errors::is_connection_failure(error) || errors::sql_state(error) == Some("25006") =>
-            {
+            Err(error) if errors::ends_the_session(error) || errors::is_read_only(error) => {
                 self.idle.lock().clear();
             }
             Err(error) if errors::sql_state(error).is_none() => {}
@@ -178,9 +195,13 @@ impl Connections {
 
 /// Parsing and binding are two exchanges, and only a transaction keeps both on one server connection.
 async fn run_pooled(connection: &mut PgConnection, statement: Statement) -> sqlx::Result<Vec<PgRow>> {
-    connection.execute(POOLED_BEGIN).await?;
-    let rows = statement.persistent(false).fetch_all(&mut *connection).await;
-    connection.execute(if rows.is_ok() { "commit" } else { "rollback" }).await?;
+    let rows = match connection.execute(POOLED_BEGIN).await {
+        Ok(_) => statement.persistent(false).fetch_all(&mut *connection).await,
+        Err(error) => Err(error),
+    };
+    if !rows.as_ref().is_err_and(errors::ends_the_session) {
+        connection.execute(if rows.is_ok() { "commit" } else { "rollback" }).await?;
+    }
     rows
 }
 

@@ -1,8 +1,9 @@
 //! Sorts the driver's errors by what the caller should do about them.
 
+use std::io::ErrorKind;
 use std::sync::Arc;
 
-use sqlx::postgres::PgDatabaseError;
+use sqlx::postgres::{PgDatabaseError, PgSeverity};
 use tidemill_queue_core::{Error, MessageId, Status};
 
 /// Whether a statement that was cut off may have changed something.
@@ -26,38 +27,47 @@ fn server_error(error: &sqlx::Error) -> Option<&PgDatabaseError> {
 }
 
 pub(super) fn timed_out() -> sqlx::Error {
-    std::io::Error::new(std::io::ErrorKind::TimedOut, "the server did not answer in time").into()
+    std::io::Error::new(ErrorKind::TimedOut, "the server did not answer in time").into()
 }
 
-pub(super) fn is_connection_failure(error: &sqlx::Error) -> bool {
+fn is_connection_failure(error: &sqlx::Error) -> bool {
     match sql_state(error) {
         // Connection exceptions, shutdowns and terminated sessions, too many connections.
-        Some(code) => code.starts_with("08") || code.starts_with("57P") || matches!(code, "53300" | "25P03"),
+        Some(code) => code.starts_with("08") || code.starts_with("57P") || code == "53300",
         None => matches!(error, sqlx::Error::Io(_) | sqlx::Error::Protocol(_) | sqlx::Error::PoolTimedOut),
     }
 }
 
+/// Whatever its code, a fatal error may come during the commit, as when the disk under the log is full.
+pub(super) fn ends_the_session(error: &sqlx::Error) -> bool {
+    let is_fatal =
+        |server: &PgDatabaseError| matches!(server.severity(), PgSeverity::Fatal | PgSeverity::Panic);
+    is_connection_failure(error) || server_error(error).is_some_and(is_fatal)
+}
+
+/// A standby answers so until a failover is complete.
+pub(super) fn is_read_only(error: &sqlx::Error) -> bool {
+    sql_state(error) == Some("25006")
+}
+
 pub(super) fn classify(error: sqlx::Error, access: Access) -> Error {
-    if is_connection_failure(&error) {
-        let cause = Arc::new(error);
-        return if access == Access::Write {
-            Error::OutcomeUnknown(cause)
-        } else {
-            Error::Unavailable(cause)
-        };
-    }
-    let Some(server) = server_error(&error) else { return Error::Database(Arc::new(error)) };
+    let kind = match sql_state(&error) {
+        _ if ends_the_session(&error) && access == Access::Write => Error::OutcomeUnknown,
+        _ if ends_the_session(&error) || is_read_only(&error) => Error::Unavailable,
+        // Lock and statement timeouts, deadlocks and serialisation failures.
+        Some("55P03" | "57014" | "40P01" | "40001") => Error::Busy,
+        _ => Error::Database,
+    };
+    let Some(server) = server_error(&error) else { return kind(Arc::new(error)) };
+    let (code, message) = (server.code(), server.message());
     let parent = server.detail().and_then(|detail| detail.parse::<MessageId>().ok());
-    match (server.code(), parent) {
+    match (code, parent) {
         ("TM404", Some(id)) => Error::NotFound(id),
         ("TM409", Some(id)) => Error::InvalidState { id, status: Status::Cancelled, action: "run after" },
-        // Lock and statement timeouts, deadlocks and serialisation failures.
-        ("55P03" | "57014" | "40P01" | "40001", _) => Error::Busy(Arc::new(error)),
-        ("42501", _) => Error::Database(Arc::new(Explained(format!(
-            "{}; the owner can give a role what running needs with `tidemill migrate db --grant ROLE`",
-            server.message()
+        ("42501", _) => kind(Arc::new(Explained(format!(
+            "{message}; the owner can give a role what running needs with `tidemill migrate db --grant ROLE`"
         )))),
-        _ => Error::Database(Arc::new(error)),
+        _ => kind(Arc::new(Explained(format!("{message} (SQLSTATE {code})")))),
     }
 }
 
@@ -65,7 +75,13 @@ pub(super) fn classify(error: sqlx::Error, access: Access) -> Error {
 pub(super) fn cannot_connect(error: &sqlx::Error, host: &str, port: u16) -> Error {
     let reason = server_error(error).map_or_else(|| error.to_string(), |server| server.message().to_owned());
     let cause = Arc::new(Explained(format!("cannot connect to PostgreSQL at {host}:{port}: {reason}")));
-    if is_connection_failure(error) { Error::Unavailable(cause) } else { Error::Database(cause) }
+    // The driver reports a refused certificate as an I/O error, but waiting does not mend it.
+    let is_untrusted = matches!(error, sqlx::Error::Io(error) if error.kind() == ErrorKind::InvalidData);
+    if is_connection_failure(error) && !is_untrusted {
+        Error::Unavailable(cause)
+    } else {
+        Error::Database(cause)
+    }
 }
 
 /// A row that is not what our own SQL returns.

@@ -1,12 +1,15 @@
 //! Creating the schema, and letting other roles use it.
 
+use std::time::Duration;
+
 use sqlx::{AssertSqlSafe, Executor};
 use tidemill_queue_core::adapter::check_name;
 use tidemill_queue_core::{Error, Result};
+use tokio::time::timeout;
 
 use super::PgQueue;
 use super::connections::Statement;
-use super::errors::{Access, classify, sql_state};
+use super::errors::{Access, classify, timed_out};
 use super::store::{PATIENCE, Store, decode_all, decode_one};
 use crate::MigrationStatus;
 
@@ -18,7 +21,8 @@ const FIRST_MIGRATION: [&str; 6] = [
     include_str!("sql/schedules.sql"),
     include_str!("sql/admin.sql"),
 ];
-const UNIQUE_VIOLATION: &str = "23505";
+/// Ample for a migration or a vacuum. Without a limit, a silent connection would stop housekeeping for good.
+const SCRIPT_PATIENCE: Duration = Duration::from_secs(600);
 
 impl PgQueue {
     /// Applies the pending migrations. Any number of processes may do so at once,
@@ -27,12 +31,13 @@ impl PgQueue {
         if self.migration_status().await?.pending.is_empty() {
             return Ok(());
         }
-        match self.store.run_script(self.migration_script()).await? {
-            // Another process has recorded this version while we waited for the lock.
-            Err(error) if sql_state(&error) == Some(UNIQUE_VIOLATION) => {}
-            outcome => outcome.map_err(|error| classify(error, Access::Write))?,
+        let outcome = self.store.run_script(self.migration_script()).await?;
+        let checked = self.store.migration_rows().await.and_then(|rows| self.store.check_format(&rows));
+        match outcome {
+            // The script also fails, in one of several ways, when another process has just done the work.
+            Err(error) if checked.is_err() => Err(classify(error, Access::Write)),
+            _ => checked,
         }
-        self.store.check_format(&self.store.migration_rows().await?)
     }
 
     /// Which migrations the database has had, and which are pending.
@@ -116,8 +121,8 @@ impl Store {
     /// Sends statements as one message, which the server runs as one transaction without waiting for us again.
     pub(super) async fn run_script(&self, script: String) -> Result<sqlx::Result<()>> {
         let mut checkout = self.connections.checkout().await?;
-        let outcome = checkout.connection.execute(AssertSqlSafe(script)).await;
-        Ok(outcome.map(|_| checkout.put_back()))
+        let outcome = timeout(SCRIPT_PATIENCE, checkout.connection.execute(AssertSqlSafe(script))).await;
+        Ok(outcome.unwrap_or_else(|_| Err(timed_out())).map(|_| checkout.put_back()))
     }
 
     pub(super) fn has_migrations_statement(&self) -> Statement {

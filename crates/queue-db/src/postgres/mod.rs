@@ -20,7 +20,7 @@ mod vacuum;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions, PgSslMode};
 use sqlx::{ConnectOptions, PgConnection, PgPool};
 use tidemill_queue_core::{Error, InTx, Queue, QueueOptions, Result};
 use url::Url;
@@ -123,7 +123,18 @@ fn parse_url(text: &str) -> Result<Url> {
 }
 
 fn connect_options(url: &Url) -> Result<PgConnectOptions> {
-    let options = PgConnectOptions::from_url(url).map_err(|error| Error::invalid("database URL", error))?;
+    let mut options =
+        PgConnectOptions::from_url(url).map_err(|error| Error::invalid("database URL", error))?;
+    if let Some((_, root)) = url.query_pairs().find(|(key, _)| key == "sslrootcert") {
+        // As in libpq. The driver alone would ignore the root and accept any certificate.
+        if matches!(options.get_ssl_mode(), PgSslMode::Require) {
+            options = options.ssl_mode(PgSslMode::VerifyCa);
+        }
+        if matches!(options.get_ssl_mode(), PgSslMode::VerifyCa | PgSslMode::VerifyFull) {
+            std::fs::File::open(&*root)
+                .map_err(|error| Error::invalid("sslrootcert", format!("{root}: {error}")))?;
+        }
+    }
     // Poolers refuse this start-up parameter, and PostgreSQL has not needed it since version 12.
     Ok(options.extra_float_digits(None))
 }
