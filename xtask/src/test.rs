@@ -13,8 +13,12 @@ const SERVER_VARIABLE: &str = "TIDEMILL_TEST_POSTGRES";
 const SETTINGS: &[&str] = &["fsync=off", "max_connections=400"];
 
 /// Programs that some tests need, and those tests. Each skips itself when its program is missing.
-const TOOLS: &[(&str, &str)] =
-    &[("chromedriver", "the dashboard's browser tests"), ("python3", "the test of the Python worker")];
+const TOOLS: &[(&str, &str)] = &[
+    ("chromedriver", "the dashboard's browser tests"),
+    ("openssl", "the TLS test"),
+    ("pgbouncer", "the pooler tests"),
+    ("python3", "the test of the Python worker"),
+];
 
 pub(crate) fn run(args: &[OsString]) -> Result<()> {
     let mut skipped = Vec::new();
