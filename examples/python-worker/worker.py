@@ -1,6 +1,7 @@
 """A Tidemill worker over HTTP, with nothing but Python's standard library."""
 
 import json
+import math
 import os
 import signal
 import socket
@@ -50,14 +51,17 @@ def work(message: Json) -> None:
     """Run the handler in a thread, keep its lease alive meanwhile, and report how it went."""
     path, lease = f"/messages/{message['id']}", {"lease": message["lease"]}
     give_up = threading.Event()
+    deadline = time.monotonic() + (message["timeoutMs"] or math.inf) / 1000
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(handle, message["data"], give_up)
         while not wait([running], min(5, message["leaseMs"] / 3000)).done:
             beat = post(f"{path}/heartbeat", lease)
-            if beat is None or beat["cancelled"]:
+            if beat is None or beat["cancelled"] or time.monotonic() > deadline:
                 give_up.set()
     try:
-        # The server ignores the outcome of a message that was cancelled or taken over.
+        if give_up.is_set():
+            # The server ignores this outcome if the message was cancelled or taken over.
+            raise TimeoutError("the attempt ran out of time")
         post(f"{path}/complete", lease | {"result": running.result()})
     except Exception as error:
         post(f"{path}/fail", lease | {"error": f"{type(error).__name__}: {error}"})

@@ -11,8 +11,11 @@ use serde::de::DeserializeOwned;
 use crate::app::App;
 use crate::failure::{Failure, Result};
 
-/// A JSON object in the request's body. An empty body stands for `{}`.
+/// A JSON object in the request's body.
 pub(crate) struct Body<T>(pub(crate) T);
+
+/// A JSON object in the request's body, or no body.
+pub(crate) struct OptionalBody<T>(pub(crate) Option<T>);
 
 /// The query string.
 pub(crate) struct Query<T>(pub(crate) T);
@@ -24,29 +27,37 @@ impl<T: DeserializeOwned> FromRequest<App> for Body<T> {
     type Rejection = Failure;
 
     async fn from_request(request: Request, app: &App) -> Result<Self> {
+        let OptionalBody(value) = OptionalBody::from_request(request, app).await?;
+        value.map(Self).ok_or_else(|| Failure::invalid("invalid body: it is empty; send a JSON object"))
+    }
+}
+
+impl<T: DeserializeOwned> FromRequest<App> for OptionalBody<T> {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, app: &App) -> Result<Self> {
         let bytes = Bytes::from_request(request, app).await.map_err(|refusal| match refusal.status() {
             StatusCode::PAYLOAD_TOO_LARGE => {
                 Failure::too_large(format!("the request is over the limit of {} bytes", app.body_limit()))
             }
             _ => Failure::invalid(refusal.body_text()),
         })?;
-        let text = str::from_utf8(&bytes).map_err(|it| Failure::invalid(format!("invalid body: {it}")))?;
-        parse_object(text).map(Self).map_err(|reason| Failure::invalid(format!("invalid body: {reason}")))
+        parse_object(&bytes).map(Self).map_err(|reason| Failure::invalid(format!("invalid body: {reason}")))
     }
 }
 
-fn parse_object<T: DeserializeOwned>(text: &str) -> Result<T, String> {
-    let text = text.trim_start_matches('\u{feff}');
-    let text = match text.trim_start().chars().next() {
-        None => "{}",
-        Some('{') => text,
+fn parse_object<T: DeserializeOwned>(bytes: &[u8]) -> Result<Option<T>, String> {
+    let text = str::from_utf8(bytes).map_err(|error| error.to_string())?.trim_start_matches('\u{feff}');
+    match text.trim_start().chars().next() {
+        None => return Ok(None),
+        Some('{') => {}
         // serde would take an array's items for the fields, in order.
         Some(_) => return Err("it must be a JSON object".to_owned()),
-    };
+    }
     let mut reader = serde_json::Deserializer::from_str(text);
     let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| error.to_string())?;
     reader.end().map_err(|error| error.to_string())?;
-    Ok(value)
+    Ok(Some(value))
 }
 
 impl<T: DeserializeOwned> FromRequestParts<App> for Query<T> {

@@ -3,6 +3,7 @@
 mod admin;
 mod definitions;
 mod examples;
+mod format_1;
 mod packages;
 mod programs;
 mod publish;

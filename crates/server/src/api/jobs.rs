@@ -8,7 +8,7 @@ use tidemill_scheduler::{Execution, ExecutionFilter, JobFilter, JobInfo};
 
 use super::{Answer, page_size};
 use crate::app::App;
-use crate::extract::{Body, Path, Query};
+use crate::extract::{OptionalBody, Path, Query};
 use crate::failure::Failure;
 use crate::job_names::{job_ref, parse_full_name};
 
@@ -81,9 +81,9 @@ pub(super) async fn list_runs(
 pub(super) async fn trigger_job(
     State(app): State<App>,
     Path(name): Path<JobName>,
-    Body(run): Body<ManualRun>,
+    OptionalBody(run): OptionalBody<ManualRun>,
 ) -> Answer<Triggered> {
-    Ok(Triggered { id: app.jobs.trigger(job_ref(&name.0), run.data).await? }.into())
+    Ok(Triggered { id: app.jobs.trigger(job_ref(&name.0), run.and_then(|run| run.data)).await? }.into())
 }
 
 pub(super) async fn pause_job(State(app): State<App>, Path(name): Path<JobName>) -> Answer<JobInfo> {

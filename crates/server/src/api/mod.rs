@@ -12,8 +12,9 @@ mod queues;
 use axum::routing::{any, get};
 use axum::{Json, Router};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::json;
+use tidemill_queue_core::adapter::check_name;
 
 use self::openapi::{Api, PREFIX};
 use crate::app::App;
@@ -27,9 +28,17 @@ const LARGEST_PAGE: u32 = 200;
 type Answer<T> = Result<Json<T>>;
 
 /// A queue's name.
-#[derive(Deserialize, JsonSchema)]
+#[derive(JsonSchema)]
 #[schemars(inline)]
 struct QueueName(#[schemars(length(min = 1, max = 255))] String);
+
+impl<'de> Deserialize<'de> for QueueName {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let name = String::deserialize(deserializer)?;
+        check_name("queue name", &name).map_err(serde::de::Error::custom)?;
+        Ok(Self(name))
+    }
+}
 
 impl std::ops::Deref for QueueName {
     type Target = str;
@@ -58,7 +67,7 @@ pub(crate) fn routes() -> Router<App> {
     };
     router
         .route(&format!("{PREFIX}/openapi.json"), get(describe))
-        .route("/api/{*unknown}", any(Failure::no_such_path))
+        .route(&format!("{PREFIX}/{{*unknown}}"), any(Failure::no_such_path))
 }
 
 fn operations() -> Api {

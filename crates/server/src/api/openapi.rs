@@ -9,7 +9,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Value, json};
 
 use crate::app::App;
-use crate::extract::{Body, Path, Query};
+use crate::extract::{Body, OptionalBody, Path, Query};
 use crate::failure::{Refusal, Result};
 
 pub(super) const PREFIX: &str = "/api/v1";
@@ -25,6 +25,11 @@ pub(super) struct Operation<'a> {
 impl Operation<'_> {
     pub(super) fn add_parameter(&mut self, parameter: Value) {
         self.parameters.push(parameter);
+    }
+
+    fn set_body<T: JsonSchema>(&mut self, required: bool) {
+        let content = json_content(self.schemas.subschema_for::<T>());
+        self.body = Some(json!({ "required": required, "content": content }));
     }
 }
 
@@ -59,7 +64,13 @@ impl<T: JsonSchema> Input for Query<T> {
 
 impl<T: JsonSchema> Input for Body<T> {
     fn describe(operation: &mut Operation<'_>) {
-        operation.body = Some(json_content(operation.schemas.subschema_for::<T>()));
+        operation.set_body::<T>(true);
+    }
+}
+
+impl<T: JsonSchema> Input for OptionalBody<T> {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.set_body::<T>(false);
     }
 }
 
@@ -135,8 +146,8 @@ impl Api {
                 "5XX": { "$ref": "#/components/responses/Failed" },
             },
         });
-        if let Some(content) = operation.body {
-            described["requestBody"] = json!({ "required": true, "content": content });
+        if let Some(body) = operation.body {
+            described["requestBody"] = body;
         }
         self.paths[path][method.to_lowercase()] = described;
         let endpoint = on(filter.expect("a route has a standard method"), handler);

@@ -89,6 +89,9 @@ impl Members {
 
     fn into_message<E: Error>(mut self) -> Result<NewMessage, E> {
         let data = self.take("data")?;
+        if self.0.get("backoff").is_some_and(|text| !text.get().starts_with('{')) {
+            return Err(E::custom("backoff: it must be an object"));
+        }
         let rest = MapDeserializer::new(self.0.iter().map(|(name, text)| (name.as_str(), &**text)));
         let options = serde_path_to_error::deserialize(rest).map_err(|error| {
             // The position counts from the start of one member, so it would mislead.

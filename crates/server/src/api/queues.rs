@@ -2,7 +2,9 @@
 
 use axum::extract::State;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+use serde_json::Map;
 use tidemill_queue_core::{Limits, QueueSettings, QueueStats};
 
 use super::{Answer, Changed, QueueName};
@@ -18,6 +20,22 @@ pub(super) struct ActivityQuery {
     queue: Option<QueueName>,
     /// How far back. 5m.
     window: Option<Window>,
+}
+
+/// The limits to hold from now on. Any that is left out is lifted.
+#[derive(JsonSchema)]
+#[schemars(inline)]
+pub(super) struct NewLimits(Limits);
+
+impl<'de> Deserialize<'de> for NewLimits {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let limits = Map::deserialize(deserializer)?;
+        // serde would read `[5, 1000]` as a rate.
+        if let Some((name, _)) = limits.iter().find(|(_, limit)| limit.is_array()) {
+            return Err(D::Error::custom(format!("{name}: it cannot be an array")));
+        }
+        serde_path_to_error::deserialize(limits).map(Self).map_err(D::Error::custom)
+    }
 }
 
 pub(super) async fn get_stats(State(app): State<App>) -> Answer<Vec<QueueStats>> {
@@ -54,7 +72,7 @@ pub(super) async fn resume_queue(
 pub(super) async fn set_limits(
     State(app): State<App>,
     Path(queue): Path<QueueName>,
-    Body(limits): Body<Limits>,
+    Body(NewLimits(limits)): Body<NewLimits>,
 ) -> Answer<QueueSettings> {
     app.queue.set_limits(&queue, limits).await?;
     Ok(app.queue.settings(&queue).await?.into())

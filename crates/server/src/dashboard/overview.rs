@@ -9,7 +9,7 @@ use tidemill_scheduler::Problem;
 
 use super::chart::{Charts, WindowQuery};
 use super::frame::{Frame, escape};
-use super::queues::{QueueRow, Totals};
+use super::queues::{QueueRow, Totals, order};
 use super::{Page, render};
 use crate::app::App;
 use crate::extract::Query;
@@ -44,28 +44,35 @@ struct Alert {
 
 pub(super) async fn show(State(app): State<App>, frame: Frame, Query(window): Query<WindowQuery>) -> Page {
     let (stats, workers, problems) = tokio::join!(app.stats(), live_workers(&app.queue), app.jobs.check());
-    let mut rows = QueueRow::all(stats?, &workers?);
-    rows.sort_by_key(|row| {
-        Reverse((row.stats.pending + row.stats.running + row.dead(), row.stats.completed))
-    });
+    let rows = QueueRow::all(stats?, &workers?);
     let (totals, queue_count) = (Totals::of(&rows), rows.len() as u64);
 
     let mut alerts = Vec::from_iter(dead_letter_alert(&rows));
     alerts.extend(capped(rows.iter().filter_map(queue_alert).collect(), "queue", "/queues"));
     alerts.extend(capped(problems?.into_iter().map(job_alert).collect(), "schedule", "/schedules"));
-    rows.truncate(QUEUES_SHOWN);
+    let rows = busiest(rows);
     render(&Overview { frame, alerts, totals, charts: Charts::new(&app, window, None), rows, queue_count })
+}
+
+/// Chosen by load but kept in order of name, so that a refresh moves no button under the pointer.
+fn busiest(mut rows: Vec<QueueRow>) -> Vec<QueueRow> {
+    rows.sort_by_key(|row| Reverse(row.stats.pending + row.stats.running + row.stats.completed + row.dead()));
+    rows.truncate(QUEUES_SHOWN);
+    rows.sort_by(|a, b| order(&a.stats).cmp(&order(&b.stats)));
+    rows
 }
 
 fn dead_letter_alert(rows: &[QueueRow]) -> Option<Alert> {
     let worst = rows.iter().filter(|row| row.dead() > 0).max_by_key(|row| row.dead())?;
     let total: u64 = rows.iter().map(QueueRow::dead).sum();
-    let share =
-        if worst.dead() == total { String::new() } else { format!("with {} ", words::count(worst.dead())) };
+    let trouble = match rows.iter().filter(|row| row.dead() > 0).count() {
+        1 => format!("in {}", worst.stats.queue),
+        queues => format!("in {queues} queues, led by {}", worst.stats.queue),
+    };
     Some(Alert {
         tone: "bad",
         subject: words::plural(total, "dead letter"),
-        trouble: format!("{share}in {}", worst.stats.queue),
+        trouble,
         page: "/dead-letters".to_owned(),
         remedy: None,
     })

@@ -59,6 +59,11 @@ impl QueueRow {
     }
 }
 
+/// Each scheduled job has a queue of its own. Those come last, so that they do not bury the application's.
+pub(super) fn order(stats: &QueueStats) -> (bool, &str) {
+    (stats.queue.starts_with("job:") || stats.queue.starts_with("job-failures:"), &stats.queue)
+}
+
 pub(super) struct Totals {
     pub(super) ready: u64,
     pub(super) running: u64,
@@ -111,6 +116,7 @@ pub(super) async fn list(
 ) -> Page {
     let (mut stats, workers) = tokio::try_join!(app.stats(), live_workers(&app.queue))?;
     stats.retain(|queue| queue.queue.contains(&name));
+    stats.sort_by(|a, b| order(a).cmp(&order(b)));
     let left_out = stats.len().saturating_sub(MOST_ROWS) as u64;
     stats.truncate(MOST_ROWS);
     render(&QueuesPage { frame, name, rows: QueueRow::all(stats, &workers), left_out })

@@ -30,7 +30,10 @@ pub(crate) async fn search(queue: &Queue, filter: Filter) -> Result<Found> {
 async fn search_within(queue: &Queue, filter: Filter, budget: Duration) -> Result<Found> {
     let started = Instant::now();
     let wanted = filter.limit as usize;
-    let (mut messages, mut before, mut width) = (Vec::new(), filter.before, FIRST_WINDOW);
+    // Dead letters have indexes of their own, and are often too sparse to fill a page window by window.
+    let indexed = filter.text.is_none() && only(&filter, Status::is_dead);
+    let mut width = if indexed { i64::MAX } else { FIRST_WINDOW };
+    let (mut messages, mut before) = (Vec::new(), filter.before);
     let mut searched_some = false;
 
     while let Some(newest) = newest_candidate(queue, &filter, before).await? {
@@ -48,7 +51,7 @@ async fn search_within(queue: &Queue, filter: Filter, budget: Duration) -> Resul
             return Ok(Found { next: messages.last().map(|record| record.id), messages });
         }
         before = Some(MessageId::from_raw(floor + 1));
-        width = (width * 2).min(WIDEST_WINDOW);
+        width = width.saturating_mul(2).min(WIDEST_WINDOW);
         searched_some = true;
     }
     Ok(Found { messages, next: None })
@@ -61,12 +64,14 @@ async fn newest_candidate(
     filter: &Filter,
     before: Option<MessageId>,
 ) -> Result<Option<MessageId>> {
-    let kinds = [Status::is_live, Status::is_dead];
-    let kind =
-        kinds.into_iter().find(|is| !filter.statuses.is_empty() && filter.statuses.iter().copied().all(is));
+    let kind = [Status::is_live, Status::is_dead].into_iter().find(|&is| only(filter, is));
     let statuses = Status::ALL.into_iter().filter(|&status| kind.is_some_and(|is| is(status))).collect();
     let probe = Filter { statuses, before, limit: 1, ..Filter::default() };
     Ok(queue.adapter().find(&probe, false).await?.pop())
+}
+
+fn only(filter: &Filter, is: fn(Status) -> bool) -> bool {
+    !filter.statuses.is_empty() && filter.statuses.iter().copied().all(is)
 }
 
 #[cfg(test)]

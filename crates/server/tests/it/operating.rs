@@ -47,6 +47,9 @@ async fn a_queue_is_paused_limited_and_purged() {
     let limits = json!({ "concurrency": 2, "rate": { "limit": 5, "perMs": 1000 } });
     succeed(site.api(Method::PUT, "/queues/q/limits").json(&limits)).await;
     site.post("/queues/q/pause", json!({})).await;
+    for bad in ["", r#"{"rate": [1, 1]}"#, r#"{"concurency": 1}"#, r#"{"concurrency": 0}"#] {
+        assert_holds(&refusal(site.api(Method::PUT, "/queues/q/limits").body(bad)).await, "400");
+    }
 
     let stats = &site.get("/stats").await[0];
     assert_eq!([&stats["pending"], &stats["paused"], &stats["limits"]], [&json!(1), &json!(true), &limits]);

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use axum::Router;
 use reqwest::Method;
 use serde_json::json;
 use tidemill_queue_core::Message;
+use tidemill_queue_memory::MemoryQueue;
 use tidemill_scheduler::Jobs;
+use tidemill_server::Server;
 
-use crate::support::{MARKUP, PREFIX, Site, TOKEN, assert_holds, yearly_job};
+use crate::support::{MARKUP, PREFIX, Site, TOKEN, assert_holds, listener, tokens, yearly_job};
 
 fn links(page: &str) -> impl Iterator<Item = String> {
     let values =
@@ -40,6 +43,25 @@ async fn every_link_stays_below_the_prefix_and_markup_stays_text() {
         ["/messages/2", "/queues/next", "/schedules/", "/dead-letters?queue=", "/assets/dashboard.js"]
     {
         assert!(seen.iter().any(|path| path.starts_with(expected)), "{expected} is not in {seen:?}");
+    }
+}
+
+#[tokio::test]
+async fn it_can_be_mounted_in_any_way() {
+    let queue = MemoryQueue::new();
+    queue.publish_to("q", &1).await.unwrap();
+    let router = || Server::new(&queue, tokens()).router();
+    for (app, home) in [
+        (Router::new().fallback(async || "the application's own").merge(router()), "/"),
+        (Router::new().nest("/jobs/", router()), "/jobs/"),
+        (Router::new().nest_service("/jobs", router()), "/jobs"),
+        (Router::new().nest("/{tenant}", Router::new().nest("/jobs", router())), "/acme/jobs"),
+    ] {
+        let (listener, origin) = listener().await;
+        tokio::spawn(axum::serve(listener, app).into_future());
+        let (site, prefix) = (Site::at(&queue, origin), home.trim_end_matches('/'));
+        assert_holds(&site.text(home).await, &format!("href=\"{prefix}/queues/q\""));
+        assert_holds(&site.text(&format!("{prefix}/messages/1")).await, &format!("href=\"{home}\""));
     }
 }
 

@@ -67,7 +67,9 @@ async fn bad_bodies_get_a_reason_and_store_nothing() {
     let oversized = format!(r#"{{"data": "{}"}}"#, "x".repeat(1 << 20));
     let one_byte_too_many = " ".repeat((16 << 20) + 1);
     for (body, status, reason) in [
-        ("", "400", "missing field `data`"),
+        ("", "400", "it is empty"),
+        ("{}", "400", "missing field `data`"),
+        (r#"{"data": 1, "backoff": [5]}"#, "400", "backoff: it must be an object"),
         (r#"{"data": 1"#, "400", "EOF while parsing"),
         (r#"{"data": 1} x"#, "400", "trailing characters"),
         ("[1]", "400", "must be a JSON object"),
@@ -86,6 +88,7 @@ async fn bad_bodies_get_a_reason_and_store_nothing() {
 #[tokio::test]
 async fn bad_paths_and_queries_get_a_reason() {
     let site = Site::start().await;
+    site.publish("q", json!({ "data": 1 })).await;
     for (path, expected) in [
         ("/nowhere", "404 NOT_FOUND"),
         ("/claims", "405 METHOD_NOT_ALLOWED"),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
-use tidemill_queue_core::Status;
+use tidemill_queue_core::{Clock, QueueOptions, Status};
 use tidemill_queue_memory::MemoryQueue;
 use tokio::process::Command;
 
@@ -16,9 +16,8 @@ async fn the_python_worker_completes_fails_heeds_a_cancel_and_stops() {
         return;
     }
     // The clock stands still, so that the short lease cannot lapse on a busy machine.
-    let queue = MemoryQueue::with_clock(tidemill_queue_core::Clock::manual(chrono::Utc::now()));
-    let options =
-        tidemill_queue_core::QueueOptions { lease: Duration::from_millis(300), ..Default::default() };
+    let queue = MemoryQueue::with_clock(Clock::manual(chrono::Utc::now()));
+    let options = QueueOptions { lease: Duration::from_millis(300), ..Default::default() };
     let site = Site::on(&queue.with_options(options).unwrap(), tokens()).await;
     let mut worker = Command::new("python3")
         .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/python-worker/worker.py"))
@@ -35,6 +34,10 @@ async fn the_python_worker_completes_fails_heeds_a_cancel_and_stops() {
 
     let bad = site.publish("word-count", json!({ "data": {}, "attempts": 1 })).await;
     assert_eq!(reach(bad, Status::Dlq).await.last_error.unwrap(), "KeyError: 'text'");
+
+    let late = json!({ "data": { "text": "", "seconds": 3600 }, "timeoutMs": 1, "attempts": 1 });
+    let late = reach(site.publish("word-count", late).await, Status::Dlq).await;
+    assert_eq!(late.last_error.unwrap(), "TimeoutError: the attempt ran out of time");
 
     let slow = site.publish("word-count", json!({ "data": { "text": "", "seconds": 3600 } })).await;
     reach(slow, Status::Running).await;

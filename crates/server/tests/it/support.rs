@@ -27,6 +27,7 @@ pub(crate) struct Site {
 
 pub(crate) fn client() -> Client {
     // Tests share a process, so all but the first find it installed.
+    #[allow(deprecated, reason = "it is the provider that the workspace builds; no test here uses TLS")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     Client::builder()
         .no_proxy()
