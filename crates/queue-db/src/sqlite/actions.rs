@@ -81,7 +81,12 @@ pub(super) async fn configure(
     paused: Option<bool>,
     limits: Option<Limits>,
 ) -> Step<()> {
-    let old = settings(connection).await?.remove(queue).unwrap_or_default();
+    let stored = statement!(
+        "SELECT json_group_array(json_array(paused, json(limits))) FROM tidemill_settings WHERE queue = ?1"
+    );
+    let mut stored: Vec<(u8, Limits)> = stored.bind(queue).fetch_json(connection).await?;
+    let old = stored.pop().map(|(paused, limits)| QueueSettings { paused: paused != 0, limits });
+    let old = old.unwrap_or_default();
     let new = QueueSettings { paused: paused.unwrap_or(old.paused), limits: limits.unwrap_or(old.limits) };
     statement!("INSERT OR REPLACE INTO tidemill_settings VALUES (?1, ?2, ?3)")
         .bind(queue)
