@@ -124,9 +124,7 @@ fn skipped(id: &JobId, scheduled_for: DateTime<Utc>, reason: String) -> Failure 
 
 impl Report {
     pub(crate) fn log(&self, job: &JobId) {
-        metrics::counter!("tidemill_fires_total").increment(self.fired.len() as u64);
         for Failure { scheduled_for, reason, .. } in &self.skipped {
-            metrics::counter!("tidemill_fires_skipped_total").increment(1);
             tracing::warn!(job = job.to_string(), %scheduled_for, "fire skipped: {reason}");
         }
         if let Some(since) = self.merged_since {

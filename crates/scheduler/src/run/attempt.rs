@@ -39,13 +39,17 @@ pub(crate) fn handler(job: JobId, worker: &str, handler: JobHandler) -> Handler<
     let runner = Arc::new(Runner { job, worker: worker.to_owned(), handler, begun: Mutex::default() });
     let timed_out = runner.clone();
     Handler::untyped(queue, move |payload: Json, delivery| runner.clone().deliver(payload, delivery))
+        .logs_own_failures()
         .on_timeout(move |attempt, queue| timed_out.clone().record_timeout(attempt, queue))
 }
 
 impl Runner {
     async fn deliver(self: Arc<Self>, payload: Json, delivery: Context<()>) -> JobResult {
         let request: RunRequest =
-            payload.decode().map_err(|error| JobError::permanent(format!("not a run of a job: {error}")))?;
+            payload.decode().map_err(|error| {
+            tracing::error!(%error, "the message is not a run of a job, so it has failed for good");
+            JobError::permanent(format!("not a run of a job: {error}"))
+        })?;
         let put_off = |error| {
             tracing::warn!(job = self.job.to_string(), %error, "cannot record an attempt, so it is put off");
             JobError::snooze(PUT_OFF)

@@ -74,7 +74,6 @@ async fn notice(queue: &Queue, run: &NewRun, end: &RunEnd) -> Result<Option<NewM
 fn report(run: &NewRun, end: &RunEnd, sequel: Sequel) {
     let (job, attempt, status, error) =
         (run.job.to_string(), run.attempt, status_of(end), end.error.as_deref());
-    metrics::counter!("tidemill_job_attempts_total", "status" => status.as_str()).increment(1);
     match (status, sequel) {
         (JobExecutionStatus::Success, _) => tracing::info!(job, attempt, "run succeeded"),
         (JobExecutionStatus::Degraded, _) => tracing::warn!(job, attempt, reason = error, "run degraded"),
