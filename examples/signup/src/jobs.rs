@@ -1,0 +1,48 @@
+//! The work that happens outside requests.
+
+use std::time::Duration;
+
+use chrono::TimeDelta;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sqlx::SqlitePool;
+use tidemill_scheduler::{Cron, Job, JobSet, Misfire, RunContext, RunResult};
+use tidemill_worker::{Context, JobResult, Payload, Retry};
+
+use crate::mail::{Mail, Mailer};
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct SendWelcome {
+    #[schemars(email)]
+    pub(crate) email: String,
+}
+
+impl Payload for SendWelcome {
+    const QUEUE: &'static str = "email:welcome";
+    const RETRY: Retry = Retry::times(5).backoff(Duration::from_secs(10));
+}
+
+pub(crate) async fn send_welcome(job: SendWelcome, cx: Context<Mailer>) -> JobResult {
+    let send = cx.state();
+    Ok(send(Mail { to: job.email, text: "Welcome!".into() })?) // `?` means "try again later"
+}
+
+pub(crate) fn scheduled(pool: SqlitePool, mailer: Mailer) -> anyhow::Result<JobSet> {
+    // After downtime, every missed night gets its report.
+    let nightly =
+        Job::builder("nightly_report", Cron::new("0 3 * * *", "UTC")?).misfire(Misfire::All).build()?;
+    Ok(JobSet::new("signup").job(nightly, move |run| report(run, pool.clone(), mailer.clone())))
+}
+
+/// Counts up to the instant that the run was due, so a late run reports the same as a punctual one.
+async fn report(run: RunContext, pool: SqlitePool, send: Mailer) -> RunResult {
+    let count: i64 =
+        sqlx::query_scalar("SELECT count(*) FROM users WHERE created_at > $1 AND created_at <= $2")
+            .bind(run.scheduled_for() - TimeDelta::days(1))
+            .bind(run.scheduled_for())
+            .fetch_one(&pool)
+            .await?;
+    let text = format!("New users: {count}");
+    run.log(&text);
+    Ok(send(Mail { to: "team@example.com".into(), text })?)
+}
