@@ -13,6 +13,7 @@ macro_rules! with_conformance_cases {
                 json_survives_exactly_as_written,
                 names_are_plain_text,
                 extreme_values_are_kept,
+                a_large_payload_follows_its_message,
                 a_bulk_publish_stores_all_or_nothing,
                 concurrent_publishes_each_get_their_own_answer,
             }

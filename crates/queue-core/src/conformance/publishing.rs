@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 
 use super::rig::*;
-use crate::{Backoff, Error, Filter, Message, Outcome, PublishOptions, Record, Result, Retry, Status};
+use crate::{Backoff, Error, Filter, Json, Message, Outcome, PublishOptions, Record, Result, Retry, Status};
 
 pub(super) async fn a_record_holds_the_defaults_and_every_option(rig: &Rig<'_>) -> Result<()> {
     let now = rig.now().await;
@@ -190,5 +190,28 @@ pub(super) async fn concurrent_publishes_each_get_their_own_answer(rig: &Rig<'_>
         assert_eq!(rig.record(published.id).await.data.to_string(), n.to_string());
     }
     assert_eq!(rig.queue_size(QUEUE).await?, 100);
+    Ok(())
+}
+
+/// An adapter may keep large payloads apart from their messages.
+pub(super) async fn a_large_payload_follows_its_message(rig: &Rig<'_>) -> Result<()> {
+    let large = |letter: &str| json(&format!("\"{}\"", letter.repeat(20_000)));
+    let carrying = |data: Json| Message::new(QUEUE, &data);
+
+    let id = rig.put(carrying(large("a")).debounce_key("d")).await;
+    for data in [large("b"), json("1"), large("c")] {
+        assert_eq!(rig.put(carrying(data.clone()).debounce_key("d")).await, id);
+        assert_eq!(rig.record(id).await.data, data);
+    }
+    rig.bury(rig.take_one().await.lease, "no").await;
+    rig.replay(id).await?;
+    let delivery = rig.take_one().await;
+    assert_eq!(delivery.data, large("c"));
+    rig.complete(delivery.lease).await;
+
+    let [first, duplicate] = rig.put_all(["x", "y"].map(|it| carrying(large(it)).idempotency_key("k"))).await;
+    assert_eq!((duplicate, rig.record(first).await.data), (first, large("x")));
+    let found = rig.list(&Filter { text: Some("ccc".into()), ..Default::default() }).await?;
+    assert_eq!(found.into_iter().map(|it| (it.id, it.data)).collect::<Vec<_>>(), [(id, large("c"))]);
     Ok(())
 }

@@ -22,8 +22,8 @@ macro_rules! find_sql {
              where store = any($1) and status = any($2) and ($3::text is null or queue = $3)
                 and ($4::text is null or group_key = $4 and group_key <> '') and ($5::text is null or organization = $5)
                 and ($6::text is null or last_error = $6)
-                and ($7::text is null or strpos(payload, $7) > 0 or strpos(last_error, $7) > 0
-                    or strpos(idempotency_key, $7) > 0)
+                and ($7::text is null or strpos(last_error, $7) > 0 or strpos(idempotency_key, $7) > 0 or strpos(
+                    coalesce(payload, (select payload from tidemill.large_payloads where message_id = id)), $7) > 0)
                 and ($8::bigint is null or id < $8) and ($9::bigint is null or id > $9)
              order by id ",
             $direction,

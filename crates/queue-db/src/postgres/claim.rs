@@ -24,7 +24,6 @@ struct Report {
 impl Store {
     pub(super) async fn claim_messages(&self, claim: &Claim<'_>, token: i64) -> Result<Claimed> {
         let start = self.lanes.start_claim();
-        self.look_behind_if_due();
         let lanes = start.positions.iter();
         let statement = self
             .statement("select * from tidemill.claim($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)")
@@ -47,6 +46,7 @@ impl Store {
         let report: Report =
             serde_json::from_str(last.try_get(REPORT_COLUMN).map_err(unreadable)?).map_err(unreadable)?;
         self.lanes.finish_claim(&start, report.positions);
+        self.look_behind_if_due();
 
         let mut reader = Reader { queues: claim.queues, token, last_queue: 0, backoffs: HashMap::new() };
         let mut ranked =

@@ -19,6 +19,7 @@ const MOST_LANES: usize = 1000;
 const REACHES: [Option<Duration>; 2] = [Some(Duration::from_secs(2)), None];
 /// A look is followed by a rest this many times as long as it took.
 const REST_FACTOR: u32 = 20;
+const CHEAP_LOOK: Duration = Duration::from_millis(20);
 const SHORTEST_REST: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Deserialize)]
@@ -37,12 +38,15 @@ struct State {
     /// Each position, with the number of claims that had begun when it was last moved back.
     lanes: BTreeMap<(String, i32), (Position, u64)>,
     claims: u64,
+    /// The number of claims that had begun when all positions were last dropped.
+    rewound_at: u64,
     looks: [Look; REACHES.len()],
 }
 
 #[derive(Default)]
 struct Look {
     is_running: bool,
+    took: Duration,
     rests_until: Option<Instant>,
 }
 
@@ -62,7 +66,10 @@ impl Lanes {
     }
 
     pub(super) fn finish_claim(&self, start: &ClaimStart, positions: Vec<Position>) {
-        let lanes = &mut self.0.lock().lanes;
+        let State { lanes, rewound_at, .. } = &mut *self.0.lock();
+        if start.number <= *rewound_at {
+            return;
+        }
         for position in positions {
             let has_room = lanes.len() < MOST_LANES;
             let key = (position.queue.clone(), position.priority);
@@ -74,9 +81,13 @@ impl Lanes {
         }
     }
 
-    /// A message was handed back to its old place, so the next claim should not wait to look for it.
-    pub(super) fn end_rest(&self) {
-        self.0.lock().looks.iter_mut().for_each(|look| look.rests_until = None);
+    /// A message has become claimable in its old place. If the heads are far, the background look finds it.
+    pub(super) fn rewind_if_cheap(&self) {
+        let mut state = self.0.lock();
+        if state.looks.iter().all(|look| look.took < CHEAP_LOOK) {
+            state.lanes.clear();
+            state.rewound_at = state.claims;
+        }
     }
 }
 
@@ -99,10 +110,12 @@ impl Store {
                 due.push(RunningLook { store: self.clone(), index, started: Instant::now() });
             }
         }
+        let positions = if due.is_empty() { Vec::new() } else { state.positions() };
         drop(state);
         for look in due {
+            let positions = positions.clone();
             tokio::spawn(async move {
-                if let Err(error) = look.store.look_behind(REACHES[look.index]).await {
+                if let Err(error) = look.store.look_behind(positions, REACHES[look.index]).await {
                     tracing::debug!(%error, "could not look behind the claim positions");
                 }
                 drop(look);
@@ -110,8 +123,7 @@ impl Store {
         }
     }
 
-    async fn look_behind(&self, reach: Option<Duration>) -> Result<()> {
-        let positions = self.lanes.0.lock().positions();
+    async fn look_behind(&self, positions: Vec<Position>, reach: Option<Duration>) -> Result<()> {
         let all = positions.iter();
         let statement = self
             .statement(
@@ -153,8 +165,9 @@ struct RunningLook {
 
 impl Drop for RunningLook {
     fn drop(&mut self) {
-        let rest = (self.started.elapsed() * REST_FACTOR).clamp(SHORTEST_REST, Duration::from_secs(30));
+        let took = self.started.elapsed();
+        let rest = (took * REST_FACTOR).clamp(SHORTEST_REST, Duration::from_secs(30));
         self.store.lanes.0.lock().looks[self.index] =
-            Look { is_running: false, rests_until: Some(Instant::now() + rest) };
+            Look { is_running: false, took, rests_until: Some(Instant::now() + rest) };
     }
 }

@@ -17,14 +17,17 @@ const LOCK_TIMEOUT: &str = "200ms";
 pub(super) struct Refusals {
     verdicts: HashMap<i64, String>,
     pub(super) freed_work: bool,
+    released_children: bool,
 }
 
 impl Refusals {
     pub(super) fn read(rows: &[PgRow]) -> Result<Self> {
-        let (ids, verdicts, freed_work): (Option<Vec<i64>>, Option<Vec<String>>, bool) = decode_one(rows)?;
+        let (ids, verdicts, freed_work, released_children): (Option<Vec<i64>>, Option<Vec<String>>, _, _) =
+            decode_one(rows)?;
         Ok(Self {
             verdicts: ids.into_iter().flatten().zip(verdicts.into_iter().flatten()).collect(),
             freed_work,
+            released_children,
         })
     }
 
@@ -48,8 +51,9 @@ impl Store {
             rows => rows?,
         };
         let refusals = Refusals::read(&rows)?;
-        if settlements.iter().any(|it| matches!(it.change, Change::Release { delay: None, .. })) {
-            self.lanes.end_rest();
+        let keeps_its_place = |it: &Settlement| matches!(it.change, Change::Release { delay: None, .. });
+        if refusals.released_children || settlements.iter().any(keeps_its_place) {
+            self.lanes.rewind_if_cheap();
         }
         if refusals.freed_work {
             self.shared.wakeups.ring(Topic::Work);

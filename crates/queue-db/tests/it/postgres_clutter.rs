@@ -98,3 +98,15 @@ async fn a_held_snapshot_neither_slows_claims_nor_hides_messages() {
     found.sort();
     assert_eq!(found, [late_id, replayed, handed_back, backdated]);
 }
+
+#[tokio::test]
+async fn a_child_released_behind_a_position_is_found() {
+    let Some(rig) = Harness::live().await else { return };
+    let queue = &rig.queue;
+    let parent = queue.publish_to("parents", &0).await.unwrap();
+    let child = queue.publish_to("q", &"child").after([parent]).await.unwrap();
+    pass_through(queue, 3).await;
+
+    queue.finish(claim(queue, "parents", 1).await[0].lease, Outcome::Success(None)).await.unwrap();
+    until(async || claim(queue, "q", 1).await.iter().any(|it| it.lease.id == child.id)).await;
+}

@@ -15,15 +15,15 @@ begin
     ), stored as (
         insert into tidemill.messages (
             id, created_at, due_at, lease_token, timeout_ms, place_in_group, priority, max_attempts, has_children,
-            queue, group_key, payload, idempotency_key, debounce_key, organization, metadata, backoff, traceparent,
-            progress, errors
+            queue, group_key, payload_bytes, payload, idempotency_key, debounce_key, organization, metadata, backoff,
+            traceparent, progress, errors
         )
         select id, created_at, v_now, lease_token, timeout_ms,
             -- A debounced message may yet be moved into a group.
             case when group_key <> '' or debounce_key is not null then nextval('tidemill.message_ids') end,
             priority, max_attempts, has_children,
-            queue, group_key, payload, idempotency_key, debounce_key, organization, metadata, backoff, traceparent,
-            progress, errors
+            queue, group_key, payload_bytes, payload, idempotency_key, debounce_key, organization, metadata, backoff,
+            traceparent, progress, errors
         from revived order by id
         returning id, queue, group_key
     ), turned as (
@@ -52,7 +52,7 @@ begin
     return v_running || v_idle;
 end $$;
 
--- Removes the keys and links of messages that are about to be deleted.
+-- Removes the keys, links and large payloads of messages that are about to be deleted.
 create function tidemill.forget(p_ids bigint[]) returns void language plpgsql as $$
 begin
     delete from tidemill.idempotency_keys where ctid = any(array(
@@ -63,6 +63,7 @@ begin
     ));
     delete from tidemill.links where parent_id = any(p_ids);
     delete from tidemill.links where child_id = any(p_ids);
+    delete from tidemill.large_payloads where message_id = any(p_ids);
 end $$;
 
 create function tidemill.delete_pending(p_ids bigint[]) returns bigint[] language plpgsql as $$

@@ -47,18 +47,23 @@ begin
         end if;
         v_previous := v_priority;
 
-        select coalesce(array_agg(ctid), '{}') as rows, coalesce(max(bytes_so_far), 0) as bytes,
-            max(due_at) as last_due, (array_agg(id))[count(*)] as last_id
-        into v_got from (
-            select *, sum(size) over (rows unbounded preceding) as bytes_so_far from (
-                select ctid, due_at, id, octet_length(payload) as size from tidemill.messages
+        -- `summed` is read only as far as it is needed, so rows past the limit on bytes are not locked.
+        with summed as materialized (
+            select *, row_number() over so_far as count, sum(payload_bytes) over so_far as bytes_so_far from (
+                select ctid as address, due_at, id, payload_bytes from tidemill.messages
                 where queue = p_queue and group_key = p_group and waiting_on = 0 and not has_slot
                     and priority = v_priority and (due_at, id) >= (v_from_due, v_from_id) and due_at <= p_now
-                    and (lease_until is null or lease_until <= p_lapsed_by)
+                    and (lease_until is null
+                        or lease_until <= p_lapsed_by and not tidemill.is_renewed_in_a_note(id, lease_token, p_now))
                 order by due_at, id limit p_limit - cardinality(picked)
                 for no key update skip locked
-            ) locked
-        ) summed where bytes_so_far - size < p_bytes - bytes;
+            ) locked window so_far as (rows unbounded preceding)
+        )
+        select coalesce(array_agg(address), '{}') as rows, coalesce(max(bytes_so_far), 0) as bytes,
+            max(due_at) as last_due, (array_agg(id))[count(*)] as last_id
+        into v_got from (
+            select * from summed limit (select count from summed where bytes_so_far >= p_bytes - bytes limit 1)
+        ) taken;
         picked := picked || v_got.rows;
         bytes := bytes + v_got.bytes;
 
@@ -153,7 +158,7 @@ begin
             where q.group_concurrency is not null and has_slot and queue = q.name and group_key = name
         ) slots
         left join lateral (
-            select ctid as head, due_at as head_due, octet_length(payload) as head_size from tidemill.messages
+            select ctid as head, due_at as head_due, payload_bytes as head_size from tidemill.messages
             where q.group_concurrency = 1 and slots.room > 0 and queue = q.name and group_key = name
                 and place_in_group is not null and waiting_on = 0 and not has_slot
             order by place_in_group limit 1
@@ -291,8 +296,9 @@ begin
         if c.has_slots and p_take_lapsed then
             -- A lapsed lease is taken over in its slot.
             for v_got in
-                select ctid, octet_length(payload) as size from tidemill.messages
+                select ctid, payload_bytes as size from tidemill.messages
                 where has_slot and queue = q.name and lease_until <= v_lapsed_by
+                    and not tidemill.is_renewed_in_a_note(id, lease_token, v_now)
                 limit p_limit - cardinality(v_picked) for no key update skip locked
             loop
                 v_picked := array_append(v_picked, v_got.ctid);
@@ -372,9 +378,10 @@ begin
             errors = case when m.lease_until is null then m.errors else
                 tidemill.with_incident(m.errors, 'lapse', m.failed_attempts + 1, v_now, m.worker, p_lapse_message) end
         where m.ctid = any(v_picked)
-        returning m.id, m.queue, m.priority, m.due_at, m.created_at, m.payload, m.failed_attempts, m.max_attempts,
-            m.lapses, m.expires_at <= v_now, m.cancel_requested, m.timeout_ms, m.backoff, nullif(m.group_key, ''),
-            m.organization, m.metadata, m.traceparent, m.progress, null::text;
+        returning m.id, m.queue, m.priority, m.due_at, m.created_at,
+            coalesce(m.payload, (select l.payload from tidemill.large_payloads l where l.message_id = m.id)),
+            m.failed_attempts, m.max_attempts, m.lapses, m.expires_at <= v_now, m.cancel_requested, m.timeout_ms,
+            m.backoff, nullif(m.group_key, ''), m.organization, m.metadata, m.traceparent, m.progress, null::text;
     end if;
 
     report := jsonb_build_object(

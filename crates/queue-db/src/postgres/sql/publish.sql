@@ -77,8 +77,11 @@ begin
     end if;
 
     delete from tidemill.messages where id = p_id;
+    delete from tidemill.large_payloads where message_id = older.id;
+    update tidemill.large_payloads set message_id = older.id where message_id = p_id;
     update tidemill.messages set
-        payload = newer.payload, priority = newer.priority, max_attempts = newer.max_attempts,
+        payload = newer.payload, payload_bytes = newer.payload_bytes,
+        priority = newer.priority, max_attempts = newer.max_attempts,
         due_at = newer.due_at, expires_at = newer.expires_at, timeout_ms = newer.timeout_ms,
         backoff = newer.backoff, organization = newer.organization, metadata = newer.metadata,
         traceparent = newer.traceparent, group_key = newer.group_key,
@@ -165,6 +168,8 @@ create function tidemill.store(
 ) language plpgsql set plan_cache_mode = force_generic_plan as $$
 declare
     v_now timestamptz := tidemill.clock();
+    v_largest_inline constant integer := 700;
+    v_has_large boolean;
     v_fresh bigint[];
     v_children bigint[];
     v_parents bigint[];
@@ -184,22 +189,27 @@ begin
     with stored as (
         insert into tidemill.messages (
             id, created_at, due_at, expires_at, timeout_ms, place_in_group, priority, max_attempts, queue, group_key,
-            payload, idempotency_key, debounce_key, organization, metadata, backoff, traceparent
+            payload_bytes, payload, idempotency_key, debounce_key, organization, metadata, backoff, traceparent
         )
         select id, v_now, coalesce(p_due_ats[i], v_now + p_delays_us[i] * interval '1 us', v_now),
             v_now + p_expiries_us[i] * interval '1 us', p_timeouts_ms[i],
             case when p_groups[i] is not null then id end, p_priorities[i], p_max_attempts[i], p_queues[i],
-            coalesce(p_groups[i], ''), p_payloads[i], p_idempotency_keys[i], p_debounce_keys[i],
-            p_organizations[i], p_metadata[i], p_backoffs[i], p_traceparents[i]
+            coalesce(p_groups[i], ''), size, case when size <= v_largest_inline then p_payloads[i] end,
+            p_idempotency_keys[i], p_debounce_keys[i], p_organizations[i], p_metadata[i], p_backoffs[i], p_traceparents[i]
         from (
-            select i, coalesce(v_fresh[i], nextval('tidemill.message_ids')) as id
+            select i, coalesce(v_fresh[i], nextval('tidemill.message_ids')) as id, octet_length(p_payloads[i]) as size
             from generate_series(1, cardinality(p_queues)) i
             where v_fresh is null or ids[i] = v_fresh[i]
         ) numbered
-        returning id
+        returning id, payload is null as is_large
     )
-    select coalesce(ids, array_agg(id)) into ids from stored;
+    select coalesce(ids, array_agg(id)), bool_or(is_large) into ids, v_has_large from stored;
 
+    if v_has_large then
+        insert into tidemill.large_payloads
+        select ids[i], p_payloads[i] from generate_subscripts(ids, 1) i
+        where octet_length(p_payloads[i]) > v_largest_inline and (v_fresh is null or ids[i] = v_fresh[i]);
+    end if;
     if p_groups <> '{}' then
         insert into tidemill.turns (at, queue, group_key)
         select v_now, p_queues[i], p_groups[i] from generate_subscripts(p_groups, 1) i

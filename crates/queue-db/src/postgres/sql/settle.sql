@@ -8,17 +8,35 @@ create function tidemill.renew(
     p_ids bigint[], p_tokens bigint[], p_lease interval, out held bigint[], out cancelled bigint[]
 ) language plpgsql as $$
 declare
+    v_until timestamptz;
     v_rows tid[];
 begin
-    -- A row that a handler's transaction has locked cannot be claimed either, so it is safe to pass over.
+    -- Waiting for a row that a caller's transaction has locked would let the other leases lapse.
     v_rows := array(
         select ctid from tidemill.messages
         where id = any(p_ids) and lease_token = p_tokens[width_bucket(id, p_ids)] and lease_until is not null
         for no key update skip locked
     );
-    update tidemill.messages set lease_until = tidemill.clock() + p_lease where ctid = any(v_rows);
+    v_until := tidemill.clock() + p_lease;
+    update tidemill.messages set lease_until = v_until where ctid = any(v_rows);
     select array_agg(id), array_agg(id) filter (where cancel_requested) into held, cancelled from tidemill.messages
     where id = any(p_ids) and lease_token = p_tokens[width_bucket(id, p_ids)] and lease_until is not null;
+    if cardinality(held) > cardinality(v_rows) then
+        -- Such a row is renewed in a note, or it could be taken over the moment that its lock goes.
+        insert into tidemill.notes
+        select 'lease', id::text, lease_token::text, v_until from tidemill.messages
+        where id = any(held) and lease_token = p_tokens[width_bucket(id, p_ids)] and lease_until < v_until
+        on conflict (kind, key) do update set value = excluded.value, expires_at = excluded.expires_at;
+    end if;
+end $$;
+
+create function tidemill.is_renewed_in_a_note(p_id bigint, p_token bigint, p_at timestamptz)
+returns boolean language plpgsql stable as $$
+begin
+    return exists (
+        select from tidemill.notes
+        where kind = 'lease' and key = p_id::text and value = p_token::text and expires_at > p_at
+    );
 end $$;
 
 create function tidemill.save_progress(p_id bigint, p_token bigint, p_progress text)
@@ -113,7 +131,7 @@ create function tidemill.settle(
     p_lock_timeout text,
     -- Locking first costs a write for each row, so it is done only after a lock has timed out.
     p_skip_locked boolean,
-    out refused bigint[], out verdicts text[], out freed_work boolean
+    out refused bigint[], out verdicts text[], out freed_work boolean, out released_children boolean
 ) language plpgsql as $$
 declare
     v_now constant timestamptz := tidemill.clock();
@@ -132,6 +150,12 @@ begin
             select id from tidemill.messages where id = any(p_ids) and lease_token = p_tokens[width_bucket(id, p_ids)]
             except select id from (select id from tidemill.messages where id = any(p_ids) for update skip locked) locked
         );
+        -- A parent's outcome also changes its children.
+        v_busy := v_busy || array(
+            select parent_id from tidemill.links where parent_id = any(p_ids)
+                and (select true from tidemill.messages where id = child_id)
+                and (select true from tidemill.messages where id = child_id for no key update skip locked) is null
+        );
         -- Without its token an outcome matches no row.
         v_tokens := array(select case when id <> all(v_busy) then token end from unnest(p_ids, p_tokens) u(id, token));
     end if;
@@ -140,8 +164,9 @@ begin
         array(select case when status is null then token end from unnest(v_tokens, p_statuses) u(token, status)) end;
     v_done := tidemill.move_out(p_ids, v_completing, 'completed', p_results, v_now);
     v_applied := v_done.moved;
-    freed_work := v_done.freed_slot or v_done.parents <> '{}';
-    if v_done.parents <> '{}' then
+    released_children := v_done.parents <> '{}';
+    freed_work := v_done.freed_slot or released_children;
+    if released_children then
         perform tidemill.tell_children(v_done.parents, 'completed', v_now);
     end if;
 

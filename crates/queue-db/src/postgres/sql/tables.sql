@@ -3,7 +3,8 @@
 create function tidemill.clock() returns timestamptz language sql as 'select clock_timestamp()';
 
 create sequence tidemill.message_ids;
-create sequence tidemill.turn_order cache 100;
+-- Not cached, as each session would then number its turns from a range of its own.
+create sequence tidemill.turn_order;
 -- The time of the last wake-up. A sequence, because it is written without a lock and read outside snapshots.
 create sequence tidemill.last_wake_ms;
 
@@ -19,6 +20,7 @@ create table tidemill.messages (
     expires_at timestamptz,
     timeout_ms bigint,
     place_in_group bigint,
+    payload_bytes integer not null,
     priority integer not null,
     max_attempts integer not null,
     failed_attempts integer not null default 0,
@@ -32,8 +34,8 @@ create table tidemill.messages (
     queue text collate "C" not null,
     -- Empty rather than null without a group, so that one index and one query serve both.
     group_key text collate "C" not null,
-    -- Text rather than jsonb, which would reorder keys and refuse \u0000.
-    payload text not null,
+    -- Text rather than jsonb, which would reorder keys and refuse \u0000. Null if it is in `large_payloads`.
+    payload text,
     idempotency_key text collate "C",
     debounce_key text collate "C",
     organization text,
@@ -45,12 +47,18 @@ create table tidemill.messages (
     errors jsonb
 ) with (fillfactor = 45, autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_cost_delay = 0);
 
+-- Written once, and not again with each claim and with the move to history.
+create table tidemill.large_payloads (
+    message_id bigint primary key,
+    payload text not null
+);
+
 do $$
 begin
-    alter table tidemill.messages alter payload set compression lz4;
+    alter table tidemill.large_payloads alter payload set compression lz4;
 exception when feature_not_supported then
     -- The default compression makes large payloads ten times slower than none does.
-    alter table tidemill.messages alter payload set storage external;
+    alter table tidemill.large_payloads alter payload set storage external;
 end $$;
 
 -- All of these are partial, so that a look-up by id can never be planned through one of them.
@@ -64,7 +72,7 @@ create index messages_debounced on tidemill.messages (queue, debounce_key, id) w
 
 -- Completed and cancelled messages. Every further index here would slow the drain by a sixth.
 create table tidemill.history (
-    like tidemill.messages including compression including storage,
+    like tidemill.messages,
     status text not null,
     ended_at timestamptz not null,
     result text,
@@ -72,7 +80,7 @@ create table tidemill.history (
 );
 
 create table tidemill.dead_letters (
-    like tidemill.history including compression including storage,
+    like tidemill.history,
     primary key (id)
 );
 create index dead_letters_by_queue on tidemill.dead_letters (queue, id);
@@ -160,7 +168,9 @@ union all select 'history', h.* from tidemill.history h;
 
 -- The stable way to read messages from plain SQL.
 create view tidemill.sys_job_queue as
-select id, queue, payload as payload_json, status, priority,
+select id, queue,
+    coalesce(payload, (select payload from tidemill.large_payloads where message_id = id)) as payload_json,
+    status, priority,
     failed_attempts + (status in ('running', 'completed'))::integer as attempts,
     max_attempts, lapses, created_at, due_at as scheduled_for, ended_at as completed_at, expires_at,
     case when status = 'running' then worker end as locked_by,
