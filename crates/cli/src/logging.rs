@@ -1,9 +1,15 @@
 //! The log on standard error.
 
+use std::fmt;
+
 use anyhow::Context;
+use chrono::{SecondsFormat, Utc};
+use tracing::{Event, Subscriber};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::field::MakeExt;
-use tracing_subscriber::fmt::format::debug_fn;
+use tracing_subscriber::fmt::format::{Writer, debug_fn};
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, FormattedFields};
+use tracing_subscriber::registry::LookupSpan;
 
 use crate::output::escape;
 
@@ -34,8 +40,35 @@ pub(crate) fn start(format: LogFormat, default_level: &str) -> anyhow::Result<()
                     write!(line, "{field}={value}")
                 }
             });
-            log.with_ansi(false).with_target(false).fmt_fields(fields.delimited(" ")).init();
+            log.with_ansi(false).fmt_fields(fields.delimited(" ")).event_format(Line).init();
         }
     }
     Ok(())
+}
+
+/// What happened comes first, then the attempt that it happened in.
+struct Line;
+
+impl<S, N> FormatEvent<S, N> for Line
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    N: for<'a> FormatFields<'a> + 'static,
+{
+    fn format_event(
+        &self,
+        cx: &FmtContext<'_, S, N>,
+        mut line: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
+        let now = Utc::now().to_rfc3339_opts(SecondsFormat::Millis, true);
+        write!(line, "{now} {:>5} ", event.metadata().level())?;
+        cx.format_fields(line.by_ref(), event)?;
+        let names_its_attempt = event.metadata().fields().field("attempt").is_some();
+        for span in cx.event_scope().filter(|_| !names_its_attempt).into_iter().flatten() {
+            if let Some(fields) = span.extensions().get::<FormattedFields<N>>() {
+                write!(line, " {fields}")?;
+            }
+        }
+        writeln!(line)
+    }
 }

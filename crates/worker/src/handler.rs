@@ -118,6 +118,12 @@ impl<S: Send + Sync + 'static> Handler<S> {
         self
     }
 
+    /// Leaves it to the function to log its failures and timeouts, so that none is logged twice.
+    pub fn logs_own_failures(mut self) -> Self {
+        self.options.logs_own_failures = true;
+        self
+    }
+
     /// Calls `observer` at the moment an attempt times out, even if the handler never yields.
     ///
     /// It runs on the worker's own thread, with a queue handle whose connections are that thread's, and must not

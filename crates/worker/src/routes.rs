@@ -32,13 +32,21 @@ pub(crate) struct RouteOptions {
     pub(crate) batch_size: usize,
     pub(crate) timeout: Option<Duration>,
     pub(crate) abort_when_abandoned: bool,
+    pub(crate) logs_own_failures: bool,
     pub(crate) on_timeout: Option<TimeoutObserver>,
     pub(crate) on_settled: Option<SettledObserver>,
 }
 
 impl RouteOptions {
     pub(crate) fn new(batch_size: usize) -> Self {
-        Self { batch_size, timeout: None, abort_when_abandoned: false, on_timeout: None, on_settled: None }
+        Self {
+            batch_size,
+            timeout: None,
+            abort_when_abandoned: false,
+            logs_own_failures: false,
+            on_timeout: None,
+            on_settled: None,
+        }
     }
 }
 

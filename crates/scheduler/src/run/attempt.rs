@@ -45,8 +45,7 @@ pub(crate) fn handler(job: JobId, worker: &str, handler: JobHandler) -> Handler<
 
 impl Runner {
     async fn deliver(self: Arc<Self>, payload: Json, delivery: Context<()>) -> JobResult {
-        let request: RunRequest =
-            payload.decode().map_err(|error| {
+        let request: RunRequest = payload.decode().map_err(|error| {
             tracing::error!(%error, "the message is not a run of a job, so it has failed for good");
             JobError::permanent(format!("not a run of a job: {error}"))
         })?;

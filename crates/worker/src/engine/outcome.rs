@@ -38,11 +38,14 @@ impl Entry {
         };
         let settlement = queue.settlement(attempt.delivery(), outcome);
         let mut entry = Self { attempt, settlement, started, error, signal, abandoned, elapsed };
+        let is_logged = entry.error.is_some() && entry.attempt.route.options.logs_own_failures;
         // A success can still be buried, for a result that is too large.
         if let (None, Change::Bury { error, .. }) = (&entry.error, &entry.settlement.change) {
             entry.error = Some(JobError::permanent(error));
         }
-        entry.log();
+        if !is_logged {
+            entry.log();
+        }
         entry
     }
 

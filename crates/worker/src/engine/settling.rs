@@ -41,7 +41,9 @@ impl Engine {
     pub(super) fn timed_out(&mut self, attempt: Arc<Attempt>) {
         attempt.route.metrics().timeouts.increment(1);
         let (lease, limit) = (attempt.lease(), attempt.timeout().unwrap_or_default());
-        tracing::warn!(queue = attempt.queue_name(), id = %lease.id, ?limit, "the attempt ran out of time");
+        if !attempt.route.options.logs_own_failures {
+            tracing::warn!(queue = attempt.queue_name(), id = %lease.id, ?limit, "the attempt ran out of time");
+        }
         let Some(observer) = attempt.route.options.on_timeout.clone() else { return };
         let queue = self.queue.clone();
         self.notices.insert(lease, None);
