@@ -68,8 +68,18 @@ fn both_streams_are_logged_with_their_control_characters_spelled_out() {
 fn neither_a_program_nor_its_children_outlive_a_killed_worker() {
     let site = Site::sqlite();
     site.publish(&["jobs", "{}"]);
-    start(&site, &[], &format!("read payload; trap '' TERM HUP; {LINGER}")).signal(Signal::KILL);
+    start(&site, &[], &format!("trap '' TERM HUP; {LINGER}")).signal(Signal::KILL);
     wait_until_gone(&site);
+}
+
+#[test]
+fn a_program_does_not_outlive_a_worker_that_is_killed_as_it_starts() {
+    for _ in 0..5 {
+        let site = Site::sqlite();
+        site.publish(&["jobs", "{}"]);
+        start(&site, &[], "echo $$ > pids; kill -9 $PPID; exec sleep 600").wait();
+        wait_until_gone(&site);
+    }
 }
 
 #[test]
@@ -130,4 +140,13 @@ fn a_program_stopped_by_the_end_of_the_grace_or_a_second_signal_has_not_succeede
         assert_eq!((&record["status"], &record["attempts"]), (&"pending".into(), &0.into()));
         wait_until_gone(&site);
     }
+}
+
+#[test]
+fn a_program_gets_the_trace_context_of_its_message() {
+    const CONTEXT: &str = "00-11111111111111111111111111111111-2222222222222222-01";
+    let site = Site::sqlite();
+    site.publish(&["jobs", "{}", "--traceparent", CONTEXT]);
+    site.work_off("jobs", "echo $TRACEPARENT > seen");
+    assert_eq!(site.read("seen").trim(), CONTEXT);
 }

@@ -1,6 +1,6 @@
 //! A program's process group, which ends with its attempt or with this process, whichever comes first.
 
-use std::io::{self, Write};
+use std::io::{self, PipeWriter, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
@@ -18,24 +18,41 @@ while read -r line; do group=$line; done
 /// Watchdogs between programs. Reusing them halves the processes started for each message.
 static IDLE: Mutex<Vec<Watchdog>> = Mutex::new(Vec::new());
 
-struct Watchdog(Child);
+struct Watchdog {
+    shell: Child,
+    input: PipeWriter,
+}
 
 impl Watchdog {
     fn hire() -> io::Result<Self> {
         while let Some(mut idle) = IDLE.lock().pop() {
-            if idle.0.try_wait()?.is_none() {
+            if idle.shell.try_wait()?.is_none() {
                 return Ok(idle);
             }
         }
+        let (lines, input) = io::pipe()?;
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", WATCHDOG, "tidemill-watchdog"]).env_clear().current_dir("/").process_group(0);
-        let started = shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-        started.map(Self).map_err(|error| io::Error::other(format!("its watchdog needs /bin/sh: {error}")))
+        let started = shell.stdin(lines).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+        let shell =
+            started.map_err(|error| io::Error::other(format!("its watchdog needs /bin/sh: {error}")))?;
+        Ok(Self { shell, input })
     }
 
-    fn watch(&mut self, group: Option<Pid>) -> io::Result<()> {
-        let line = group.map_or_else(|| "\n".to_owned(), |group| format!("{}\n", group.as_raw_nonzero()));
-        self.0.stdin.as_mut().ok_or(io::ErrorKind::BrokenPipe)?.write_all(line.as_bytes())
+    /// Starts `command`, whose process names itself to the watchdog before it runs the program. Were this process to
+    /// do that afterwards, it could be killed in between.
+    #[allow(unsafe_code, reason = "only `pre_exec` runs between fork and exec")]
+    fn start(&self, command: &mut tokio::process::Command) -> io::Result<tokio::process::Child> {
+        let mut input = self.input.try_clone()?;
+        // SAFETY: the closure calls only `getpid` and `write`, and formatting an integer neither allocates nor locks.
+        unsafe { command.pre_exec(move || writeln!(input, "{}", std::process::id())) };
+        command.process_group(0).spawn()
+    }
+
+    fn dismiss(mut self) {
+        // A watchdog that cannot be told has died, and the next hire reaps it.
+        let _ = self.input.write_all(b"\n");
+        IDLE.lock().push(self);
     }
 }
 
@@ -48,18 +65,17 @@ pub(super) struct Group {
 impl Group {
     /// Starts `command` as the leader of a new group.
     pub(super) fn start(command: &mut tokio::process::Command) -> io::Result<(tokio::process::Child, Self)> {
-        let mut watchdog = Watchdog::hire()?;
-        let child = match command.process_group(0).spawn() {
+        let watchdog = Watchdog::hire()?;
+        let child = match watchdog.start(command) {
             Ok(child) => child,
             Err(error) => {
-                IDLE.lock().push(watchdog);
+                watchdog.dismiss();
                 return Err(error);
             }
         };
-        let leader = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
-        let watched = watchdog.watch(leader);
-        let group = Self { leader: leader.ok_or(io::ErrorKind::NotFound)?, watchdog: Some(watchdog) };
-        watched.map(|()| (child, group))
+        let leader =
+            child.id().and_then(|id| Pid::from_raw(id.cast_signed())).ok_or(io::ErrorKind::NotFound)?;
+        Ok((child, Self { leader, watchdog: Some(watchdog) }))
     }
 
     pub(super) fn signal(&self, signal: Signal) {
@@ -71,10 +87,8 @@ impl Group {
 impl Drop for Group {
     fn drop(&mut self) {
         self.signal(Signal::KILL);
-        if let Some(mut watchdog) = self.watchdog.take() {
-            // A watchdog that cannot be told has died, and the next hire reaps it.
-            let _ = watchdog.watch(None);
-            IDLE.lock().push(watchdog);
+        if let Some(watchdog) = self.watchdog.take() {
+            watchdog.dismiss();
         }
     }
 }

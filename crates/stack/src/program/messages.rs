@@ -13,6 +13,7 @@ impl Program {
             async move {
                 let mut variables = of_message(cx.id(), cx.queue_name(), cx.attempt());
                 variables.extend(cx.delivery().organization.clone().map(|id| (ORGANIZATION, id)));
+                variables.extend(cx.delivery().traceparent.clone().map(|context| ("TRACEPARENT", context)));
                 let attempt = Attempt { payload: payload.as_str(), variables, keep: &|_| {} };
                 Ok(program.run(attempt, cx.cancelled()).await?)
             }
