@@ -12,10 +12,6 @@ use crate::{
 
 const ORGANIZATIONS: &str = "sys_organization";
 
-/// Beside the queue's tables and the databases' catalogs, a table could hide SQLite's own table functions.
-const RESERVED_PREFIXES: [&str; 5] = ["tidemill_", "sys_job", "sqlite_", "pg_", "pragma_"];
-const RESERVED_NAMES: [&str; 5] = [ORGANIZATIONS, "json_each", "json_tree", "jsonb_each", "jsonb_tree"];
-
 /// Every table that jobs may reach.
 pub(crate) struct Catalog {
     pub(crate) backend: Box<dyn Backend>,
@@ -43,7 +39,9 @@ impl Catalog {
         // Nothing is created until every declaration is known to be usable.
         let mut declared: Vec<Table> = Vec::new();
         for object in objects {
-            check_name(object.name(), &declared)?;
+            if declared.iter().any(|table| table.name == object.name()) {
+                return Err(Error::declaration(object.name(), "it is declared twice"));
+            }
             declared.push(declare(object, posture, &backend.inspect(object.name()).await?)?);
         }
         let mut tables = HashMap::new();
@@ -67,16 +65,6 @@ impl Catalog {
     }
 }
 
-fn check_name(name: &str, declared: &[Table]) -> Result<()> {
-    if RESERVED_NAMES.contains(&name) || RESERVED_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) {
-        return Err(Error::declaration(name, "the name is reserved for the queue or the database"));
-    }
-    if declared.iter().any(|table| table.name == name) {
-        return Err(Error::declaration(name, "it is declared twice"));
-    }
-    Ok(())
-}
-
 fn declare(object: &Object, posture: Posture, stored: &[StoredColumn]) -> Result<Table> {
     let refuse = |reason: String| Error::declaration(object.name(), reason);
     let is_stored = |name: &str| stored.iter().any(|column| column.name == name);
@@ -86,15 +74,11 @@ fn declare(object: &Object, posture: Posture, stored: &[StoredColumn]) -> Result
 
     let mut columns = vec![Column::new("id", Kind::Text)];
     for (name, field) in object.fields() {
+        check_default(name, field)
+            .map_err(|error| refuse(format!("the defaultValue does not fit {error}")))?;
         let column = column(name, field);
-        if let Some(default) = &column.rules.default {
-            new_rows::default_value(&column, default)
-                .map_err(|error| refuse(format!("the defaultValue does not fit {error}")))?;
-        }
         if name == "id" {
             columns[0] = column;
-        } else if let Some(twin) = columns.iter().find(|known| known.name.eq_ignore_ascii_case(name)) {
-            return Err(refuse(format!("SQLite cannot tell the fields {name:?} and {:?} apart", twin.name)));
         } else {
             columns.push(column);
         }
@@ -113,6 +97,19 @@ fn declare(object: &Object, posture: Posture, stored: &[StoredColumn]) -> Result
     let read_only =
         object.unenforceable().map(|rules| format!("it has {rules}, which Tidemill cannot honour"));
     Ok(Table { name: object.name().to_owned(), columns, tenant, read_only })
+}
+
+/// Checks that the field called `name` can hold its own `defaultValue`.
+///
+/// # Errors
+/// [`Error::InvalidField`], with the reason.
+pub fn check_default(name: &str, field: &Field) -> Result<()> {
+    let column = column(name, field);
+    column
+        .rules
+        .default
+        .as_ref()
+        .map_or(Ok(()), |default| new_rows::default_value(&column, default).map(drop))
 }
 
 fn column(name: &str, field: &Field) -> Column {
@@ -136,15 +133,21 @@ fn column(name: &str, field: &Field) -> Column {
             .collect(),
         reference: field.reference().filter(|_| field.field_type() == FieldType::Lookup).map(str::to_owned),
     };
-    Column { unique: field.unique(), rules: Arc::new(rules), ..Column::new(name, kind) }
+    Column {
+        unique: field.unique(),
+        globally_unique: field.globally_unique(),
+        rules: Arc::new(rules),
+        ..Column::new(name, kind)
+    }
 }
 
-/// ObjectStack's defaults may also be an expression, which cannot be evaluated here, or the current user,
-/// whom a run does not have.
+/// ObjectStack's defaults may also be an expression or the time of day, which are not evaluated here, or the
+/// current user, whom a run does not have.
 fn applies(field: &Field, default: &serde_json::Value) -> bool {
     let is_expression = default.get("dialect").is_some() && default.get("source").is_some();
     let is_user = field.field_type() == FieldType::Lookup && default == "current_user";
-    !(default.is_null() || is_expression || is_user || field.is_computed())
+    let is_clock = field.declared_type() == "time" && new_rows::means_now(default);
+    !(default.is_null() || is_expression || is_user || is_clock || field.is_computed())
 }
 
 /// Ties each column to the stored one. `None` if the table is not there and is to be left so.

@@ -1,6 +1,6 @@
 //! Turns a value into the one form that its kind of column holds, or says why it cannot.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use serde_json::{Number, Value, value::RawValue};
 
@@ -147,12 +147,26 @@ pub(crate) fn as_text(value: &Value) -> Option<Cow<'_, str>> {
     }
 }
 
-/// Parses a cell. An integer too long to be a number becomes its digits, so that a text field gets them all
-/// and a number field refuses them.
+/// Parses a cell. An integer too long to be a number becomes its digits, so that a text or JSON field gets them
+/// all and a number field refuses them.
 pub(crate) fn from_json(cell: &RawValue) -> serde_json::Result<Value> {
+    /// Integers with fewer digits always fit in 64 bits.
+    const LONG: usize = 19;
     let text = cell.get();
     if text.starts_with(|first: char| first == '-' || first.is_ascii_digit()) {
         return Ok(exact_number(text).map_or_else(|| text.into(), Value::Number));
     }
-    serde_json::from_str(text)
+    // This comes first because it limits the depth, which parsing level by level does not.
+    let value = serde_json::from_str(text)?;
+    let may_be_rounded = || text.as_bytes().split(|byte| !byte.is_ascii_digit()).any(|run| run.len() >= LONG);
+    match value {
+        Value::Array(_) if may_be_rounded() => {
+            serde_json::from_str::<Vec<&RawValue>>(text)?.into_iter().map(from_json).collect()
+        }
+        Value::Object(_) if may_be_rounded() => {
+            let members: BTreeMap<String, &RawValue> = serde_json::from_str(text)?;
+            members.into_iter().map(|(key, member)| Ok((key, from_json(member)?))).collect()
+        }
+        value => Ok(value),
+    }
 }

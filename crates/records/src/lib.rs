@@ -16,6 +16,7 @@ mod sql;
 mod store;
 mod tenancy;
 
+pub use catalog::check_default;
 pub use connector::Providers;
 pub use error::{Error, Result};
 pub use object::{Affected, ObjectRecords, Record};

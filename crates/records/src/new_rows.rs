@@ -70,9 +70,12 @@ fn defaults(table: &Table) -> Result<Vec<(&Column, Value)>> {
     declared.map(|(column, default)| Ok((column, default_value(column, default)?))).collect()
 }
 
+pub(crate) fn means_now(declared: &Value) -> bool {
+    declared.as_str().is_some_and(|text| text.eq_ignore_ascii_case("now()"))
+}
+
 pub(crate) fn default_value(column: &Column, declared: &Value) -> Result<Value> {
-    let is_now = matches!(column.kind, Kind::Date | Kind::Datetime)
-        && declared.as_str().is_some_and(|text| text.eq_ignore_ascii_case("now()"));
+    let is_now = matches!(column.kind, Kind::Date | Kind::Datetime) && means_now(declared);
     let now = || Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Millis, true).into();
     convert::for_write(column, if is_now { now() } else { declared.clone() })
 }

@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use http::{HeaderName, HeaderValue};
 use schemars::SchemaGenerator;
 use serde_json::{Value, json};
+use url::Url;
 
+use crate::Fault;
 use crate::rule::declare::{Whole, record, tagged};
 use crate::rule::{
     Any, AnyObject, Bool, Definition, Int, Keys, Map, OneOf, Optional, Or, Parsed, Place, Text, keep, nested,
 };
-use crate::{Fault, quoted};
 
 type JsonObject = serde_json::Map<String, Value>;
 
@@ -195,6 +197,17 @@ impl ApiKeyAuth {
 
 const HEADERS: Or<Map<Text>> = Or(Map(Text::NON_EMPTY, Text::ANY), BTreeMap::new());
 
+fn check_headers(headers: &Place, faults: &mut Vec<Fault>) {
+    for (name, value) in headers.value().as_object().into_iter().flatten() {
+        let is_bad_name = !name.is_empty() && HeaderName::try_from(name).is_err();
+        if is_bad_name || value.as_str().is_some_and(|value| HeaderValue::try_from(value).is_err()) {
+            faults.push(
+                headers.get(name).fault("this header has a character that HTTP does not allow").on_key(),
+            );
+        }
+    }
+}
+
 record! {
     /// The settings of the `rest` provider.
     pub struct RestConfig {
@@ -203,16 +216,25 @@ record! {
         /// Headers sent with every call.
         "defaultHeaders" default_headers: BTreeMap<String, String> => &BTreeMap<String, String> = HEADERS,
     }
-    Whole::with(Keys { synonyms: &[("baseUrl", &["url"]), ("defaultHeaders", &["headers"])], ..Keys::STRICT })
+    Whole {
+        check: |place, faults| check_headers(&place.get("defaultHeaders"), faults),
+        ..Whole::with(Keys { synonyms: &[("baseUrl", &["url"]), ("defaultHeaders", &["headers"])], ..Keys::STRICT })
+    }
 }
 
-fn http_url(url: &str) -> Result<String, Fault> {
-    let rest = url.strip_prefix("https://").or_else(|| url.strip_prefix("http://"));
-    match rest.and_then(|rest| rest.split('/').next()) {
-        Some(host) if !host.is_empty() && !host.contains(char::is_whitespace) => Ok(url.to_owned()),
-        _ => Err(Fault::because(format!("{} is not an HTTP URL", quoted(url)))
-            .advise("write `https://` or `http://`, then the host")),
+/// The faults do not repeat the URL, which may hold a password.
+fn http_url(text: &str) -> Result<String, Fault> {
+    let rest = text.strip_prefix("https://").or_else(|| text.strip_prefix("http://"));
+    if rest.is_none_or(|rest| rest.starts_with('/')) {
+        return Err(Fault::because("not an HTTP URL").advise("write `https://` or `http://`, then the host"));
     }
+    let url = Url::parse(text).map_err(|error| Fault::because(format!("not an HTTP URL: {error}")))?;
+    if url.password().is_some() || !url.username().is_empty() {
+        return Err(
+            Fault::because("the URL holds a user name or password").advise("use `auth` of type `basic`")
+        );
+    }
+    Ok(text.to_owned())
 }
 
 record! {
@@ -229,7 +251,10 @@ record! {
         /// What is sent as JSON, except on GET and HEAD.
         "body" body: Option<Value> => Option<&Value> = Optional(Any),
     }
-    Whole::with(Keys { synonyms: &[("path", &["url"]), ("query", &["params"])], ..Keys::STRICT })
+    Whole {
+        check: |place, faults| check_headers(&place.get("headers"), faults),
+        ..Whole::with(Keys { synonyms: &[("path", &["url"]), ("query", &["params"])], ..Keys::STRICT })
+    }
 }
 
 impl RestRequest {

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use schemars::SchemaGenerator;
 use serde_json::{Value, json};
 
 use crate::rule::declare::{Whole, record, words};
-use crate::rule::{Any, Bool, List, Map, OneOf, Optional, Or, Place, Shorthand, Text, nested};
+use crate::rule::{Any, Bool, List, Map, OneOf, Optional, Or, Place, Read, Rule, Shorthand, Text, nested};
 use crate::{Fault, quoted};
 
 /// PostgreSQL silently cuts longer table and column names.
@@ -31,19 +32,35 @@ record! {
         /// ObjectStack's data source. Any but `default` makes the object read-only.
         "datasource" datasource: Option<String> = Optional(Text::ANY),
     }
-    Whole { check: check_name_is_free, ..Whole::OPEN }
+    Whole { check: check_names, ..Whole::OPEN }
 }
 
-fn check_name_is_free(object: &Place, faults: &mut Vec<Fault>) {
+/// Beside the queue's tables and the databases' catalogs, a table could hide SQLite's own table functions.
+const RESERVED_PREFIXES: [&str; 4] = ["tidemill_", "sqlite_", "pg_", "pragma_"];
+#[rustfmt::skip]
+const RESERVED_NAMES: [&str; 8] = [
+    "sys_job", "sys_job_run", "sys_job_queue", "sys_organization",
+    "json_each", "json_tree", "jsonb_each", "jsonb_tree",
+];
+
+fn check_names(object: &Place, faults: &mut Vec<Fault>) {
     let name = object.get("name");
     let is_reserved = |name: &&str| {
-        ["sys_job", "sys_job_run", "sys_job_queue"].contains(name)
-            || ["tidemill_", "sqlite_"].iter().any(|prefix| name.starts_with(prefix))
+        RESERVED_NAMES.contains(name) || RESERVED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
     };
     if let Some(reserved) = name.text().filter(is_reserved) {
         let problem =
             format!("{} is reserved for the tables of the queue and the database", quoted(reserved));
         faults.push(name.fault(problem).advise("choose another name"));
+    }
+    let fields = object.get("fields");
+    let mut columns = BTreeMap::from([("id".to_owned(), "id")]);
+    for name in fields.value().as_object().into_iter().flat_map(|fields| fields.keys()) {
+        if let Some(twin) = columns.insert(name.to_ascii_lowercase(), name).filter(|twin| twin != name) {
+            let problem =
+                format!("SQLite cannot tell the fields {} and {} apart", quoted(name), quoted(twin));
+            faults.push(fields.get(name).fault(problem).advise("rename one").on_key());
+        }
     }
 }
 
@@ -109,8 +126,9 @@ record! {
         "type" declared_type: &'static str => &str = OneOf(&DECLARED_TYPES),
         /// Whether every record must have a value.
         "required" required: Option<bool> => bool = Optional(Bool),
-        /// Whether no two records may have the same value.
-        "unique" unique: Option<bool> => bool = Optional(Bool),
+        /// Whether no two records may have the same value: within each organization if `true` or
+        /// `organization`, and across all of them if `global`.
+        "unique" unique: Option<Value> = Optional(Uniqueness),
         /// Whether the field holds a list of values, which is stored as JSON.
         "multiple" multiple: Option<bool> => bool = Optional(Bool),
         /// The value of a new record that gives none.
@@ -124,7 +142,37 @@ record! {
     Whole::OPEN
 }
 
+/// A boolean, or one of ObjectStack's scopes.
+struct Uniqueness;
+
+const UNIQUE_SCOPES: [&str; 2] = ["organization", "global"];
+
+impl Rule for Uniqueness {
+    type Output = Value;
+
+    fn read(&self, place: &Place) -> Read<Value> {
+        match place.text().filter(|scope| UNIQUE_SCOPES.contains(scope)) {
+            Some(scope) => Ok(scope.into()),
+            None => Bool.read(place).map(Value::Bool),
+        }
+    }
+
+    fn schema(&self, generator: &mut SchemaGenerator) -> Value {
+        json!({"anyOf": [Bool.schema(generator), {"enum": UNIQUE_SCOPES}]})
+    }
+}
+
 impl Field {
+    /// Whether no two records of one organization may have the same value.
+    pub fn unique(&self) -> bool {
+        self.unique.as_ref().is_some_and(|unique| unique != false)
+    }
+
+    /// Whether no two records may have the same value even if their organizations differ.
+    pub fn globally_unique(&self) -> bool {
+        self.unique.as_ref().is_some_and(|unique| unique == "global")
+    }
+
     /// How values are stored.
     pub fn field_type(&self) -> FieldType {
         let stored = STORED_AS.iter().find(|(_, declared)| declared.contains(&self.declared_type));

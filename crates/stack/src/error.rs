@@ -1,6 +1,7 @@
 //! Why a stack or a package could not be put to work.
 
 use tidemill_records::PullError;
+use tidemill_spec::Job;
 
 use crate::Report;
 
@@ -64,6 +65,18 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn missing_function(job: &Job, function: &str) -> Self {
+        Self::MissingFunction { caller: format!("job {:?}", job.name()), function: function.to_owned() }
+    }
+
+    pub(crate) fn missing_hook(function: &str) -> Self {
+        Self::MissingFunction { caller: "`onFailure`".to_owned(), function: function.to_owned() }
+    }
+
+    pub(crate) fn pull(job: &Job, cause: PullError) -> Self {
+        Self::Pull { job: job.name().to_owned(), cause }
+    }
+
     pub(crate) fn unreadable(id: &str, reason: impl ToString) -> Self {
         Self::Unreadable { id: id.to_owned(), reason: reason.to_string() }
     }

@@ -1,5 +1,8 @@
 #![doc = include_str!("../README.md")]
 
+#[cfg(not(unix))]
+compile_error!("tidemill-stack needs a Unix system, because it runs programs in process groups");
+
 mod error;
 mod migrate;
 mod node;

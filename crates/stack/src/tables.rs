@@ -68,7 +68,9 @@ async fn backend_of(database: &Database) -> Result<tidemill_records::Database> {
     Ok(match database {
         Database::Memory(_) => tidemill_records::Database::in_memory().await?,
         Database::Sqlite(queue) => tidemill_records::Database::sqlite(queue.pool().clone()),
-        Database::Postgres(queue) => tidemill_records::Database::postgres(queue.pool().clone()),
+        Database::Postgres(queue) => {
+            tidemill_records::Database::postgres_beside(queue.pool().clone(), queue.schema())
+        }
     })
 }
 

@@ -34,6 +34,7 @@ pub(crate) struct Args {
 impl Args {
     pub(crate) async fn run(self, global: &Global) -> Result<()> {
         let deployment = self.stack.as_ref().map(Deployment::read).transpose()?;
+        deployment.iter().try_for_each(Deployment::check_standalone)?;
         let database = self.node.open(global).await?;
         let mut builder = Node::builder(&database).concurrency(self.concurrency.get());
         if let Some(deployment) = deployment {

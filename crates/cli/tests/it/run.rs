@@ -102,7 +102,7 @@ fn each_way_that_a_body_ends_has_its_status() {
         "timeout": job(json!({"body": body("for (;;);"), "timeoutMs": 200})),
     });
     site.write("stack.json", json!({"jobs": jobs}).to_string());
-    let _node = site.node(&["stack.json"]);
+    let node = site.node(&["stack.json"]);
 
     let expected = [
         ("success", "log", r#"WARN low {"left":2}"#),
@@ -114,23 +114,26 @@ fn each_way_that_a_body_ends_has_its_status() {
         let run = trigger(&site, &[status]);
         assert!(run["status"] == status && run[field].as_str().unwrap().contains(text), "{run}");
     }
+    let log = node.stop().stderr;
+    let complaints =
+        |job: &str| log.lines().filter(|line| line.contains(job) && !line.contains("INFO")).count();
+    assert_eq!(["/degraded", "/failed", "/timeout"].map(complaints), [1; 3], "{log}");
 }
 
 #[test]
-fn a_stack_that_could_not_work_is_refused_and_schedules_nothing() {
+fn a_stack_that_could_not_work_is_refused_before_the_database_is_touched() {
     let site = Site::sqlite();
     let refusal = |stack: Value, cause| {
         site.write("stack.json", stack.to_string());
         site.run(&["run", "stack.json"]).failed(1, cause);
     };
     refusal(json!({"jobs": {"sync": {"handler": "rust"}}}), "stack.json:1");
-    assert!(!site.path("test.db").exists());
 
     let jobs = json!({"fine": job(json!({"body": body("1")})), "sync": job(json!({"handler": "rust"}))});
     refusal(json!({"jobs": jobs, "functions": {"rust": {}}}), "job \"sync\" calls the function \"rust\"");
     refusal(json!({"onFailure": "rust", "functions": {"rust": {}}}), "`onFailure` calls");
     refusal(pull_without_its_credential(), "TIDEMILL_TEST_UNSET");
-    assert_eq!(site.json(&["jobs", "list"]), json!([]));
+    assert!(!site.path("test.db").exists());
 }
 
 pub(crate) fn pull_without_its_credential() -> Value {
@@ -173,4 +176,18 @@ fn limits_and_retention_overrides_take_effect() {
     let node = site.node(&["stack.json"]);
     assert_eq!(site.json(&["queue", "limit", "mail"])["limits"], stack["queues"]["mail"]);
     wait_until("the sweep to see the override", || node.stderr().contains("below the idempotency window"));
+}
+
+#[test]
+fn a_role_named_like_the_queue_schema_does_not_expose_its_tables() {
+    let Some(site) = Site::postgres() else { return };
+    let mut url = url::Url::parse(&site.db).unwrap();
+    let role = url.username().to_owned();
+    url.query_pairs_mut().append_pair("schema", &role);
+    let db = url.as_str();
+    let stack = json!({"objects": {"messages": {"fields": {"queue": {"type": "text"}}}}});
+    site.write("stack.json", stack.to_string());
+    site.publish(&["mail", "{}", "--db", db]);
+    site.node(&["stack.json", "--db", db]).stop().ok();
+    assert_eq!(site.json(&["records", "messages", "--db", db]), json!([]));
 }

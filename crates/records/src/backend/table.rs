@@ -45,6 +45,8 @@ pub struct Column {
     pub kind: Kind,
     /// Whether no two rows of one organization may share a value.
     pub unique: bool,
+    /// Whether that holds between organizations too.
+    pub globally_unique: bool,
     /// What [`Backend::inspect`](super::Backend::inspect) said of it.
     pub stored: Arc<StoredColumn>,
     pub(crate) rules: Arc<Rules>,
@@ -63,7 +65,14 @@ pub(crate) struct Rules {
 
 impl Column {
     pub(crate) fn new(name: &str, kind: Kind) -> Self {
-        Self { name: name.into(), kind, unique: false, stored: Arc::default(), rules: Arc::default() }
+        Self {
+            name: name.into(),
+            kind,
+            unique: false,
+            globally_unique: false,
+            stored: Arc::default(),
+            rules: Arc::default(),
+        }
     }
 }
 

@@ -110,6 +110,14 @@ impl Providers {
         Self { credentials: Arc::new(resolve), ..self }
     }
 
+    /// Checks that a connector could be called, without a call or a database.
+    ///
+    /// # Errors
+    /// If its provider is unknown, its credential is missing or its settings are unusable.
+    pub fn check(&self, connector: &Connector) -> Result<(), PullError> {
+        self.connect(connector).map(drop)
+    }
+
     pub(crate) fn connect(
         &self,
         connector: &Connector,

@@ -42,9 +42,6 @@ impl Provider for Rest {
     fn client(&self, connector: &Connector, secret: Option<&Secret>) -> Result<Box<dyn Client>, String> {
         let config = connector.rest_config().ok_or("its `providerConfig` is not that of `rest`")?;
         let base = Url::parse(config.base_url()).map_err(|error| format!("baseUrl: {error}"))?;
-        if base.password().is_some() || !base.username().is_empty() {
-            return Err("baseUrl holds a user name or password; use `auth` of type `basic`".to_owned());
-        }
         let mut headers = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static("application/json"))]);
         headers.extend(header_map(config.default_headers())?);
         Ok(Box::new(RestClient {

@@ -44,7 +44,7 @@ impl Pull {
     /// Checks all that can be known of the mapping called `name` without making its call.
     ///
     /// # Errors
-    /// The reason why every run would fail. See also [`PullError::stops_start_up`].
+    /// The reason why every run would fail.
     pub fn bind(
         name: &str,
         mappings: &[Mapping],

@@ -25,12 +25,6 @@ impl PullError {
         Self { reason, message: message.into() }
     }
 
-    /// Whether the deployment lacks something, a provider or a credential, so that a node which was asked
-    /// to run this pull should refuse to start.
-    pub fn stops_start_up(&self) -> bool {
-        matches!(self.reason, Reason::ConnectorProviderUnsupported | Reason::ConnectorDegraded)
-    }
-
     pub(crate) fn without(self, secret: Option<&Secret>) -> Self {
         match secret {
             Some(secret) => Self { message: secret.remove_from(&self.message), ..self },

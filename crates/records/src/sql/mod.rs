@@ -13,7 +13,7 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use serde_json::Value;
 use sqlx::{
-    ConnectOptions, PgPool, SqliteConnection, SqlitePool,
+    AssertSqlSafe, ConnectOptions, PgPool, SqliteConnection, SqlitePool,
     sqlite::{SqliteConnectOptions, SqlitePoolOptions},
 };
 use tokio::sync::Mutex;
@@ -39,7 +39,11 @@ pub struct Database(Pool);
 
 #[derive(Debug, Clone)]
 enum Pool {
-    Postgres(PgPool),
+    Postgres {
+        pool: PgPool,
+        /// Starts a transaction that cannot see the queue's schema.
+        begin: Arc<str>,
+    },
     Sqlite {
         pool: SqlitePool,
         /// Writers queue here, so that those who wait hold none of the pool's connections.
@@ -50,9 +54,23 @@ enum Pool {
 }
 
 impl Database {
-    /// Tables in PostgreSQL, found and created along the connections' `search_path`.
+    /// Tables in PostgreSQL, found and created along the connections' `search_path`, but never in `tidemill`,
+    /// which is the queue's default schema.
     pub fn postgres(pool: PgPool) -> Self {
-        Self(Pool::Postgres(pool))
+        Self::postgres_beside(pool, "tidemill")
+    }
+
+    /// As [`postgres`](Self::postgres), for a queue that is kept in `queue_schema`.
+    pub fn postgres_beside(pool: PgPool, queue_schema: &str) -> Self {
+        // The default path starts with the schema that is named like the role. Under a role called `tidemill`, an
+        // object called `messages` would be the queue's own table.
+        let hidden = format!("E'{}'", queue_schema.replace('\\', "\\\\").replace('\'', "''"));
+        let begin = format!(
+            "BEGIN; SELECT set_config('search_path', array_to_string(ARRAY(
+                 SELECT quote_ident(name) FROM unnest(current_schemas(false)) AS name WHERE name <> {hidden}
+             ), ','), true) WHERE {hidden} = ANY (current_schemas(false))"
+        );
+        Self(Pool::Postgres { pool, begin: begin.into() })
     }
 
     /// Tables in a SQLite file.
@@ -74,7 +92,9 @@ impl Database {
 
     async fn connect(&self, access: Access) -> Result<Connection> {
         match (&self.0, access) {
-            (Pool::Postgres(pool), _) => pool.begin().await.map(Connection::Postgres).map_err(failure),
+            (Pool::Postgres { pool, begin }, _) => {
+                pool.begin_with(AssertSqlSafe(&**begin)).await.map(Connection::Postgres).map_err(failure)
+            }
             (Pool::Sqlite { pool, .. }, Access::Read) => {
                 Ok(Connection::Sqlite { transaction: pool.begin().await.map_err(failure)?, _turn: None })
             }

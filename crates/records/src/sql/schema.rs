@@ -80,7 +80,7 @@ pub(super) async fn missing(connection: &mut Connection, table: &Table) -> Resul
             continue;
         }
         // Nulls are all distinct to an index, so rows without an organization need a value to share.
-        let tenant = table.tenant().filter(|tenant| *tenant != column);
+        let tenant = table.tenant().filter(|tenant| *tenant != column && !column.globally_unique);
         let tenant =
             tenant.map(|tenant| format!("(coalesce(CAST({} AS TEXT), ''))", identifier(&tenant.name)));
         let keys = list(iter::once(identifier(&column.name)).chain(tenant));

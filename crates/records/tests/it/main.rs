@@ -2,7 +2,6 @@
 
 mod aggregates;
 mod custom_backend;
-mod databases;
 mod filters;
 mod pull_binding;
 mod pull_mapping;
@@ -16,6 +15,7 @@ mod writes;
 
 use serde_json::Value;
 use tidemill_records::{ObjectRecords, Record};
+use tidemill_records_testing as databases;
 
 /// One field of each record.
 fn values(records: &[Record], field: &str) -> Value {

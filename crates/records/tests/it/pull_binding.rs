@@ -42,10 +42,10 @@ async fn what_can_be_known_without_a_call_is_refused_at_binding() {
         (json!({"mode": "upsert", "upsertKey": ["id"]}), "mapping_target_refused"),
     ];
     let connectors = [
-        (json!({"enabled": false}), "connector_not_registered", false),
-        (json!({"provider": null, "providerConfig": null}), "connector_not_registered", false),
-        (json!({"provider": "soap"}), "connector_provider_unsupported", true),
-        (json!({"auth": {"type": "bearer", "credentialRef": "UNSET"}}), "connector_degraded", true),
+        (json!({"enabled": false}), "connector_not_registered"),
+        (json!({"provider": null, "providerConfig": null}), "connector_not_registered"),
+        (json!({"provider": "soap"}), "connector_provider_unsupported"),
+        (json!({"auth": {"type": "bearer", "credentialRef": "UNSET"}}), "connector_degraded"),
     ];
     let fields = json!({
         "name": {"type": "text"}, "total": {"type": "formula"}, "owner": {"type": "lookup", "reference": "person"},
@@ -56,9 +56,9 @@ async fn what_can_be_known_without_a_call_is_refused_at_binding() {
             let error = upstream.bind(&store, mapping.clone(), json!({})).unwrap_err();
             assert!(error.to_string().starts_with(code), "{mapping}: {error}");
         }
-        for (connector, code, fatal) in &connectors {
+        for (connector, code) in &connectors {
             let error = upstream.bind(&store, json!({}), connector.clone()).unwrap_err();
-            assert_eq!((error.reason.code(), error.stops_start_up()), (*code, *fatal), "{error}");
+            assert_eq!(error.reason.code(), *code, "{error}");
         }
         assert!(upstream.requests().is_empty());
     })

@@ -137,3 +137,18 @@ async fn a_reference_may_name_another_row_of_the_response() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_long_integer_inside_a_json_cell_keeps_its_digits() {
+    const FEED: &str = r#"[{"extra": {"ids": [123456789012345678901234567891, 9007199254740993, 0.5]}}]"#;
+    on_each_database(async |db| {
+        let store = db.items(json!({"extra": {"type": "json"}})).await;
+        let upstream =
+            Upstream::start(|_| ([(CONTENT_TYPE, "application/json")], FEED).into_response()).await;
+        let pull = upstream.bind(&store, json!({"fieldMapping": copy(&["extra"])}), json!({})).unwrap();
+        run(&pull, &store.records(None)).await.unwrap();
+        let expected = json!([[{"ids": ["123456789012345678901234567891", 9_007_199_254_740_993_i64, 0.5]}]]);
+        assert_eq!(rows(&store.records(None).object("item").unwrap(), &["extra"]).await, expected);
+    })
+    .await;
+}

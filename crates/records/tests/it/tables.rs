@@ -50,11 +50,7 @@ async fn only_declared_objects_can_be_reached() {
         }
         let declare =
             async |name: &str, fields| db.open(json!([{"name": name, "fields": fields}]), Value::Null).await;
-        for name in ["sys_job_other", "sys_organization", "pg_class", "json_each"] {
-            assert_fails(declare(name, json!({})).await, "reserved");
-        }
         assert_fails(declare("keyless", json!({})).await, "no `id` column");
-        assert_fails(declare("a", json!({"n": {"type": "text"}, "N": {"type": "text"}})).await, "apart");
         assert_fails(
             declare("a", json!({"n": {"type": "number", "defaultValue": "x"}})).await,
             "defaultValue",
@@ -107,6 +103,25 @@ async fn inspecting_creates_nothing() {
         assert_fails(items.insert(json!({})).await, "only reads");
         assert!(records.object("other").is_err());
         db.execute("CREATE TABLE other (id text); ALTER TABLE item ADD COLUMN n integer").await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_fields_of_an_artifact_keep_their_meaning() {
+    let objects = json!([{"name": "item", "fields": {
+        "code": {"type": "text", "unique": "organization"},
+        "host": {"type": "text", "unique": "global"},
+        "opens": {"type": "time", "defaultValue": "NOW()"},
+    }}]);
+    on_each_database(async |db| {
+        let tenancy = json!({"posture": "isolated", "organizations": ["acme", "zeta"]});
+        let store = db.open(objects.clone(), tenancy).await.unwrap();
+        let [acme, zeta] = ["acme", "zeta"].map(|id| store.records(Some(id)).object("item").unwrap());
+        assert_eq!(acme.insert(json!({"code": "a", "host": "h"})).await.unwrap()["opens"], Value::Null);
+        zeta.insert(json!({"code": "a"})).await.unwrap();
+        assert_fails(zeta.insert(json!({"code": "a"})).await, "already has this code");
+        assert_fails(zeta.insert(json!({"host": "h"})).await, "already has this host");
     })
     .await;
 }

@@ -1,9 +1,6 @@
 //! Bodies, run in the real engine against real databases.
 
 mod api;
-#[path = "../../../records/tests/it/databases.rs"]
-#[allow(dead_code, reason = "the records crate uses the rest")]
-mod databases;
 mod limits;
 mod script;
 mod syntax;
@@ -11,6 +8,7 @@ mod transactions;
 
 use serde_json::{Value, json};
 use tidemill_records::{Database, Records, Store};
+use tidemill_records_testing as databases;
 use tidemill_sandbox::{Attempt, LogEntry, Outcome};
 use tidemill_spec::{Body, Capability};
 

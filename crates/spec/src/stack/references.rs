@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use crate::rule::{Definition, Place, Text, keep, name_of};
-use crate::{Connector, Fault, Object, RestRequest, Transform, WriteMode, quoted, suggest};
+use crate::{Connector, Fault, Field, FieldType, Object, RestRequest, Transform, WriteMode, quoted, suggest};
 
 /// The name of a job becomes part of a queue name, which has a limit.
 const JOB_NAME: Text = Text::ANY.at_most(200);
@@ -66,11 +66,12 @@ pub(super) fn check(stack: &Place, faults: &mut Vec<Fault>) {
         let source = mapping.get("connectorSource");
         if source.value().is_object() {
             check_call(&source, &connectors, faults);
-            check_match_key(&mapping, &entries, faults);
-            check_watermark(&source, &entries, faults);
-            if let Some(mut object) = object.and_then(read_object) {
+            let object = object.and_then(read_object);
+            check_match_key(&mapping, &entries, object.as_ref(), faults);
+            check_watermark(&source, &entries, object.as_ref(), faults);
+            if let Some(mut object) = object {
                 object.adopt_hooks(&hooks);
-                check_targets(&mapping, &entries, &object, faults);
+                check_targets(&mapping, &entries, &object, &objects, faults);
             }
         }
     }
@@ -137,7 +138,11 @@ fn targets<'a>(entries: &[Place<'a>]) -> Vec<Place<'a>> {
     entries.iter().flat_map(|entry| names(entry, "target", Transform::Split)).collect()
 }
 
-fn check_match_key(mapping: &Place, entries: &[Place], faults: &mut Vec<Fault>) {
+fn stored_type(object: Option<&Object>, field: &Place) -> Option<FieldType> {
+    object?.field(field.text()?).map(Field::field_type)
+}
+
+fn check_match_key(mapping: &Place, entries: &[Place], object: Option<&Object>, faults: &mut Vec<Fault>) {
     let Ok(mode @ (WriteMode::Update | WriteMode::Upsert)) = WriteMode::read(&mapping.get("mode")) else {
         return;
     };
@@ -152,26 +157,41 @@ fn check_match_key(mapping: &Place, entries: &[Place], faults: &mut Vec<Fault>) 
             let problem =
                 format!("{} is not a target of `fieldMapping`, so no record would match", quoted(name));
             faults.push(field.fault(problem).with_remedy(suggest::choices(name, written.iter().copied())));
+        } else if stored_type(object, &field) == Some(FieldType::Json) {
+            faults.push(field.fault("a `json` field cannot identify a record").advise("use another field"));
         }
     }
 }
 
-fn check_watermark(source: &Place, entries: &[Place], faults: &mut Vec<Fault>) {
+fn check_watermark(source: &Place, entries: &[Place], object: Option<&Object>, faults: &mut Vec<Fault>) {
     let field = source.get("watermark").get("field");
     let Some(name) = field.text().filter(|name| !name.is_empty()) else { return };
-    let copies = |entry: &Place| {
+    let copies = |entry: &&Place| {
         entry.get("transform").text().is_none_or(|transform| transform == Transform::None.as_str())
             && names(entry, "source", Transform::Join).iter().any(|source| source.text() == Some(name))
     };
-    if !entries.iter().any(copies) {
+    let Some(entry) = entries.iter().find(copies) else {
         let fault = field.fault(format!("no entry of `fieldMapping` copies {} unchanged", quoted(name)));
         faults.push(
             fault.advise("add one with that `source` and no transform, so that the watermark is stored"),
         );
+        return;
+    };
+    let stored = names(entry, "target", Transform::Split).first().and_then(|name| stored_type(object, name));
+    if let Some(stored @ (FieldType::Json | FieldType::Boolean)) = stored {
+        let fault =
+            field.fault(format!("{} is copied to a `{stored}` field, which has no order", quoted(name)));
+        faults.push(fault.advise("use a datetime, date, number or text field"));
     }
 }
 
-fn check_targets(mapping: &Place, entries: &[Place], object: &Object, faults: &mut Vec<Fault>) {
+fn check_targets(
+    mapping: &Place,
+    entries: &[Place],
+    object: &Object,
+    objects: &Section,
+    faults: &mut Vec<Fault>,
+) {
     let object_name = quoted(object.name());
     if let Some(rules) = object.unenforceable() {
         let problem = format!("{object_name} cannot be written, because it has {rules}");
@@ -183,6 +203,15 @@ fn check_targets(mapping: &Place, entries: &[Place], object: &Object, faults: &m
             Some(field) if field.is_computed() => {
                 let problem = format!("{} is computed, so it cannot be written", quoted(name));
                 faults.push(target.fault(problem).advise("delete this entry"));
+            }
+            Some(field) if field.field_type() == FieldType::Lookup && name != object.tenant_field() => {
+                if let Some(other) = field.reference().filter(|other| !objects.entries.contains_key(other)) {
+                    let problem =
+                        format!("{} refers to {}, which is not declared", quoted(name), quoted(other));
+                    faults.push(
+                        target.fault(problem).advise("declare it in `objects`, so that cells can be matched"),
+                    );
+                }
             }
             None if name != "id" && name != object.tenant_field() => {
                 let fault = target.fault(format!("{object_name} has no field {}", quoted(name)));

@@ -148,3 +148,41 @@ fn an_artifact_is_accepted_and_its_hooks_outlive_normalising() {
 fn the_tables_of_the_queue_cannot_be_declared() {
     assert!(faults(&json!({"objects": {"sys_job_queue": {"fields": {}}}}))[0].contains("reserved"));
 }
+
+#[test]
+fn what_start_up_would_refuse_is_a_fault() {
+    let with = |object: &str, fields: Value, config: &Value| {
+        faults(&json!({
+            "objects": {object: {"fields": fields}},
+            "connectors": {"api": {"label": "", "type": "api", "provider": "rest", "providerConfig": config}},
+            "mappings": {"feed": {
+                "targetObject": object, "mode": "upsert", "upsertKey": ["at"],
+                "fieldMapping": [{"source": "at", "target": "at"}],
+                "connectorSource": {"connector": "api", "action": "request", "watermark": {"field": "at", "param": "p"}},
+            }},
+        }))
+    };
+    let (date, url) = (json!({"type": "date"}), &json!({"baseUrl": "https://api.invalid"}));
+    let bad_header = json!({"baseUrl": "https://api.invalid", "defaultHeaders": {"X Team": "a"}});
+    for (found, expected) in [
+        (with("sys_organization", json!({"at": date}), url), "reserved"),
+        (with("pg_class", json!({"at": date}), url), "reserved"),
+        (with("json_each", json!({"at": date}), url), "reserved"),
+        (with("item", json!({"at": date, "AT": date}), url), "apart"),
+        (with("item", json!({"at": date, "Id": date}), url), "apart"),
+        (with("item", json!({"at": {"type": "boolean"}}), url), "has no order"),
+        (with("item", json!({"at": {"type": "lookup", "reference": "person"}}), url), "is not declared"),
+        (with("item", json!({"at": date}), &bad_header), "HTTP does not allow"),
+        (with("item", json!({"at": date}), &json!({"baseUrl": "https://api.invalid:99999"})), "invalid port"),
+        (
+            with("item", json!({"at": date}), &json!({"baseUrl": "https://me:hunter2@api.invalid"})),
+            "password",
+        ),
+    ] {
+        assert!(
+            matches!(&found[..], [only] if only.contains(expected) && !only.contains("hunter2")),
+            "{found:?}"
+        );
+    }
+    assert!(with("item", json!({"at": {"type": "json"}}), url).concat().contains("cannot identify"));
+}

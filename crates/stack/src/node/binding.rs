@@ -36,15 +36,14 @@ impl Binding<'_> {
         job: &Job,
     ) -> Result<impl Fn(RunContext) -> BoxFuture<'static, RunResult> + use<>> {
         let run = match job.run_form() {
-            RunForm::Handler(name) => (self.find_function)(name).ok_or_else(|| Error::MissingFunction {
-                caller: format!("job {:?}", job.name()),
-                function: name.to_owned(),
-            })?,
+            RunForm::Handler(name) => {
+                (self.find_function)(name).ok_or_else(|| Error::missing_function(job, name))?
+            }
             RunForm::Body(body) => run_body(job, body),
             RunForm::Pull(pull) => {
                 let (mappings, connectors) = (self.stack.mappings(), self.stack.connectors());
                 let pull = Pull::bind(pull.mapping(), mappings, connectors, self.providers, &self.store);
-                run_pull(pull.map_err(|cause| Error::Pull { job: job.name().to_owned(), cause })?)
+                run_pull(pull.map_err(|cause| Error::pull(job, cause))?)
             }
         };
         // The organization comes from the same definition as the code, not from a message that may be older.
@@ -100,9 +99,7 @@ fn run_body(job: &Job, body: &Body) -> Function {
                 .log_to(|entry| logger.write(level_of(entry.level), &entry.message, entry.data.as_ref()));
             match attempt.run().await {
                 Outcome::Success => {}
-                Outcome::Degraded(reason) => {
-                    call.degrade(reason.as_deref().unwrap_or("the body gave no reason"))
-                }
+                Outcome::Degraded(reason) => call.degrade(reason.as_deref().unwrap_or_default()),
                 Outcome::Failed(reason) => return Err(RunError::failed(reason)),
                 Outcome::TimedOut(reason) => return Err(RunError::timeout(reason)),
                 Outcome::Cancelled => return Err(RunError::failed("the body was stopped")),

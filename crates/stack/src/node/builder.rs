@@ -128,9 +128,7 @@ impl NodeBuilder {
             set = set.job(job, handler);
         }
         if let Some(name) = stack.on_failure() {
-            let missing =
-                || Error::MissingFunction { caller: "`onFailure`".to_owned(), function: name.to_owned() };
-            let hook = self.find_hook(deployment, name).ok_or_else(missing)?;
+            let hook = self.find_hook(deployment, name).ok_or_else(|| Error::missing_hook(name))?;
             set = set.on_failure(move |failure, cx| hook(failure, cx));
         }
 

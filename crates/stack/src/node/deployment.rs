@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tidemill_queue_db::{Limits, Queue, Rate, RetentionOverrides};
+use tidemill_records::Providers;
 use tidemill_scheduler::DEFAULT_SCOPE;
-use tidemill_spec::Stack;
+use tidemill_spec::{Mapping, RunForm, Stack};
 
-use crate::{Program, Report, Result, read_stack};
+use crate::{Error, Program, Report, Result, read_stack};
 
 /// A stack, with the identity and the folder that it runs under.
 #[derive(Debug, Clone)]
@@ -45,6 +46,31 @@ impl Deployment {
     /// What the names of its jobs are scoped to.
     pub fn id(&self) -> &str {
         &self.id
+    }
+
+    /// Checks, without a database, that it can run in a program that registers no function or provider.
+    ///
+    /// # Errors
+    /// If a function that would be called has no command, or a connector that would be called cannot be.
+    pub fn check_standalone(&self) -> Result<()> {
+        for job in self.stack.jobs().iter().filter(|job| job.enabled()) {
+            match job.run_form() {
+                RunForm::Handler(name) => {
+                    self.program(name).ok_or_else(|| Error::missing_function(job, name))?;
+                }
+                RunForm::Pull(pull) => {
+                    let source = self.stack.mapping(pull.mapping()).and_then(Mapping::connector_source);
+                    if let Some(connector) =
+                        source.and_then(|source| self.stack.connector(source.connector()))
+                    {
+                        Providers::default().check(connector).map_err(|cause| Error::pull(job, cause))?;
+                    }
+                }
+                RunForm::Body(_) => {}
+            }
+        }
+        let missing = self.stack.on_failure().filter(|name| self.program(name).is_none());
+        missing.map_or(Ok(()), |name| Err(Error::missing_hook(name)))
     }
 
     /// The program behind a function, if that has a command.

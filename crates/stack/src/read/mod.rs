@@ -1,6 +1,7 @@
 //! Reading and validating stack files.
 
 mod bodies;
+mod defaults;
 mod json;
 mod locate;
 mod report;
@@ -101,14 +102,15 @@ impl Source {
         Ok(Self::new(&file, text))
     }
 
-    /// Validates the text as a stack: its schemas, its references, and that its bodies compile.
+    /// Validates the text as a stack: its schemas, references and defaults, and that its bodies compile.
     ///
     /// # Errors
     /// Every fault found, each with its line and column.
     pub fn stack(&self) -> Result<Stack, Report> {
         self.validate(Stack::from_value, |root| {
             let jobs = root.get("jobs").into_iter().flat_map(Node::entries);
-            jobs.filter_map(|job| bodies::check(&self.text, &job.node, &["jobs", &job.key])).collect()
+            let bodies = jobs.filter_map(|job| bodies::check(&self.text, &job.node, &["jobs", &job.key]));
+            bodies.chain(defaults::check(root)).collect()
         })
     }
 
@@ -131,11 +133,11 @@ impl Source {
     fn validate<T>(
         &self,
         from_value: fn(&Value) -> Result<T, Faults>,
-        check_bodies: impl FnOnce(&Node) -> Vec<Located>,
+        check_beyond_schemas: impl FnOnce(&Node) -> Vec<Located>,
     ) -> Result<T, Report> {
         let root = self.parse()?;
         let (value, mut faults) = root.to_value();
-        faults.extend(check_bodies(&root));
+        faults.extend(check_beyond_schemas(&root));
         match from_value(&value) {
             Ok(valid) if faults.is_empty() => return Ok(valid),
             Ok(_) => {}

@@ -245,3 +245,11 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_default_that_its_field_cannot_hold_is_a_fault() {
+    let text = "objects:\n  item:\n    fields:\n      n: {type: number, defaultValue: many}\n";
+    let report = Source::new("stack.yaml", text).stack().unwrap_err();
+    let [only] = report.diagnostics() else { panic!("{report}") };
+    assert_eq!((only.fault().path().as_str(), only.line()), ("objects.item.fields.n.defaultValue", 4));
+}

@@ -9,12 +9,16 @@ use sqlx::{
 use tidemill_records::{Database, Store};
 use tidemill_spec::{Object, Tenancy};
 
-pub(crate) enum Db {
+/// An empty database.
+pub enum Db {
+    /// A file.
     Sqlite(SqlitePool),
+    /// A schema.
     Postgres(PgPool),
 }
 
-pub(crate) async fn on_each_database(test: impl AsyncFn(&Db)) {
+/// Runs `test` on SQLite, and on the PostgreSQL that `TIDEMILL_TEST_POSTGRES` names.
+pub async fn on_each_database(test: impl AsyncFn(&Db)) {
     println!("on SQLite");
     let folder = tempfile::tempdir().unwrap();
     let options = SqliteConnectOptions::new()
@@ -37,7 +41,8 @@ pub(crate) async fn on_each_database(test: impl AsyncFn(&Db)) {
 }
 
 impl Db {
-    pub(crate) fn backend(&self) -> Database {
+    /// The database as a place for records.
+    pub fn backend(&self) -> Database {
         match self {
             Self::Sqlite(pool) => Database::sqlite(pool.clone()),
             Self::Postgres(pool) => Database::postgres(pool.clone()),
@@ -45,18 +50,19 @@ impl Db {
     }
 
     /// Opens an array of objects. A null `tenancy` is the default one.
-    pub(crate) async fn open(&self, objects: Value, tenancy: Value) -> tidemill_records::Result<Store> {
+    pub async fn open(&self, objects: Value, tenancy: Value) -> tidemill_records::Result<Store> {
         let objects: Vec<Object> = serde_json::from_value(objects).unwrap();
         let tenancy: Option<Tenancy> = serde_json::from_value(tenancy).unwrap();
         Store::open(self.backend(), &objects, tenancy.as_ref()).await
     }
 
     /// Opens one object, named `item`.
-    pub(crate) async fn items(&self, fields: Value) -> Store {
+    pub async fn items(&self, fields: Value) -> Store {
         self.open(serde_json::json!([{"name": "item", "fields": fields}]), Value::Null).await.unwrap()
     }
 
-    pub(crate) async fn execute(&self, sql: &str) {
+    /// Runs plain SQL.
+    pub async fn execute(&self, sql: &str) {
         let script = sqlx::raw_sql(AssertSqlSafe(sql));
         match self {
             Self::Sqlite(pool) => drop(script.execute(pool).await.unwrap()),
@@ -65,7 +71,7 @@ impl Db {
     }
 
     /// Counts with plain SQL, given what follows `FROM`.
-    pub(crate) async fn count(&self, source: &str) -> i64 {
+    pub async fn count(&self, source: &str) -> i64 {
         let sql = AssertSqlSafe(format!("SELECT count(*) FROM {source}"));
         match self {
             Self::Sqlite(pool) => sqlx::query_scalar(sql).fetch_one(pool).await.unwrap(),
