@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use http::{HeaderName, HeaderValue};
 use schemars::SchemaGenerator;
 use serde_json::{Value, json};
 use url::Url;
@@ -197,10 +196,13 @@ impl ApiKeyAuth {
 
 const HEADERS: Or<Map<Text>> = Or(Map(Text::NON_EMPTY, Text::ANY), BTreeMap::new());
 
+/// Spelled out, so that a queue and a worker depend on no HTTP crate.
 fn check_headers(headers: &Place, faults: &mut Vec<Fault>) {
     for (name, value) in headers.value().as_object().into_iter().flatten() {
-        let is_bad_name = !name.is_empty() && HeaderName::try_from(name).is_err();
-        if is_bad_name || value.as_str().is_some_and(|value| HeaderValue::try_from(value).is_err()) {
+        let is_bad_name =
+            name.contains(|it: char| !it.is_ascii_alphanumeric() && !"!#$%&'*+-.^_`|~".contains(it));
+        let is_bad_value = |value: &str| value.contains(|it: char| it.is_ascii_control() && it != '\t');
+        if is_bad_name || value.as_str().is_some_and(is_bad_value) {
             faults.push(
                 headers.get(name).fault("this header has a character that HTTP does not allow").on_key(),
             );
