@@ -6,7 +6,9 @@
 mod bench;
 mod bench_report;
 mod bench_rows;
+mod crates;
 mod lint;
+mod package;
 mod test;
 
 use std::ffi::OsString;
@@ -24,6 +26,8 @@ enum Task {
     Test(Forwarded),
     /// Check formatting, lints, feature sets, documentation and the generated schemas
     Lint,
+    /// Install the last commit from its packages and from git, and try both in an empty folder
+    Package,
     /// Measure speed on a throwaway PostgreSQL, on SQLite and in memory
     Bench(bench::Args),
     /// Run `tidemill migrate`; without `db` or `meta`, --from chooses `meta`
@@ -52,6 +56,7 @@ fn main() -> ExitCode {
         Task::Test(Forwarded { args }) => test::run(&args),
         Task::Bench(args) => args.run(),
         Task::Lint => lint::run(),
+        Task::Package => package::run(),
         Task::Migrate(Forwarded { args }) => migrate(&args),
         Task::Validate(Forwarded { args }) => {
             process::hand_over_to(process::tidemill().arg("validate").args(args))
