@@ -46,12 +46,12 @@ const QUEUES: [(&str, Status, &[&str]); 20] = [
 
 #[test]
 fn sqlite() -> Result<()> {
-    check("sqlite.sql", || Some(Site::sqlite()))
+    check("sqlite.dump", || Some(Site::sqlite()))
 }
 
 #[test]
 fn postgres() -> Result<()> {
-    check("postgres.sql", Site::postgres)
+    check("postgres.dump", Site::postgres)
 }
 
 fn check(dump: &str, new_site: fn() -> Option<Site>) -> Result<()> {
