@@ -72,18 +72,23 @@ pub struct QueueSettings {
 impl Queue {
     /// Stops claims from `queue` on all nodes. Running messages finish, and publishing goes on.
     pub async fn pause(&self, queue: &str) -> Result<()> {
-        self.configure(queue, Some(true), None).await
+        self.configure(&[queue], Some(true), None).await
     }
 
     /// Ends a pause.
     pub async fn resume(&self, queue: &str) -> Result<()> {
-        self.configure(queue, Some(false), None).await
+        self.configure(&[queue], Some(false), None).await
     }
 
     /// Replaces the limits of `queue`. Messages that are already running count against them.
     pub async fn set_limits(&self, queue: &str, limits: Limits) -> Result<()> {
+        self.set_limits_of_each(&[queue], limits).await
+    }
+
+    /// As [`set_limits`](Self::set_limits) for each of `queues`, in one transaction.
+    pub async fn set_limits_of_each(&self, queues: &[&str], limits: Limits) -> Result<()> {
         limits.check()?;
-        self.configure(queue, None, Some(limits)).await
+        self.configure(queues, None, Some(limits)).await
     }
 
     /// Whether `queue` is paused, and its limits.
@@ -91,9 +96,9 @@ impl Queue {
         Ok(self.adapter().settings().await?.remove(queue).unwrap_or_default())
     }
 
-    async fn configure(&self, queue: &str, paused: Option<bool>, limits: Option<Limits>) -> Result<()> {
-        check_name("queue name", queue)?;
-        self.adapter().configure(queue, paused, limits).await?;
+    async fn configure(&self, queues: &[&str], paused: Option<bool>, limits: Option<Limits>) -> Result<()> {
+        queues.iter().try_for_each(|queue| check_name("queue name", queue))?;
+        self.adapter().configure(queues, paused, limits).await?;
         self.wakeups().ring(Topic::Work);
         Ok(())
     }

@@ -102,9 +102,11 @@ impl Admin for Store {
         Ok(self.with_state(|state| state.apply(action, ids)))
     }
 
-    async fn configure(&self, queue: &str, paused: Option<bool>, limits: Option<Limits>) -> Result<()> {
+    async fn configure(&self, queues: &[&str], paused: Option<bool>, limits: Option<Limits>) -> Result<()> {
         self.with_state(|state| {
-            state.queues.entry(queue.to_owned()).or_default().configure(paused, limits, state.now);
+            for &queue in queues {
+                state.queues.entry(queue.to_owned()).or_default().configure(paused, limits, state.now);
+            }
         });
         Ok(())
     }

@@ -85,18 +85,23 @@ impl Handlers {
         of_jobs.chain(self.hook.iter().map(move |_| queues::of_failures(scope)))
     }
 
-    pub(crate) fn for_worker(&self, scope: &str, worker: &str) -> Vec<Handler<()>> {
+    pub(crate) fn for_worker(&self, scope: &str, worker: &str, max_lapses: u32) -> Vec<Handler<()>> {
         let of_job = |(name, handler): (&String, &JobHandler)| {
             attempt::handler(JobId::new(scope, name), worker, handler.clone())
         };
-        self.jobs.iter().map(of_job).chain(self.hook.clone().map(|hook| hook_handler(scope, hook))).collect()
+        let hook = self.hook.clone().map(|hook| hook_handler(scope, hook, max_lapses));
+        self.jobs.iter().map(of_job).chain(hook).collect()
     }
 }
 
-fn hook_handler(scope: &str, hook: Hook) -> Handler<()> {
+fn hook_handler(scope: &str, hook: Hook, max_lapses: u32) -> Handler<()> {
     Handler::untyped(queues::of_failures(scope), move |notice: Json, delivery: Context<()>| {
         let hook = hook.clone();
         async move {
+            // The node's worker sets no real limit on lapses, and a notice has no history that would.
+            if delivery.lapses() >= max_lapses {
+                return Err(JobError::permanent("its lease keeps lapsing; the hook may be killing its node"));
+            }
             let failure = notice
                 .decode()
                 .map_err(|error| JobError::permanent(format!("not a failure notice: {error}")))?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tidemill_queue_core::adapter::check_name;
-use tidemill_queue_core::{Queue, Topic};
+use tidemill_queue_core::{Queue, QueueOptions, Topic};
 use tidemill_spec::Job;
 use tidemill_worker::Worker;
 use tokio::task::JoinSet;
@@ -20,6 +20,9 @@ use crate::{JobId, JobSet, Jobs, Result, RunContext, RunResult};
 pub const DEFAULT_SCOPE: &str = "default";
 
 const DEFAULT_CONCURRENCY: usize = 16;
+/// As good as no limit. A lapse in an attempt uses that attempt up and any other costs nothing, so the queue need
+/// never give a run up by itself, which nobody would be told of.
+const LAPSES_OF_A_RUN: u32 = 1000;
 
 /// Which part of the work a node does. Any number of nodes may have each role.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -175,8 +178,8 @@ impl Scheduler {
         Ok(self.worker()?.drain(grace).await?)
     }
 
-    /// Stops firing and claiming, signals the attempts under way and waits for them. One that then fails is handed
-    /// back and starts again, on any node, without using an attempt.
+    /// Stops firing and claiming, signals the attempts under way and waits for them. One that then fails is retried
+    /// only as its job's policy says.
     pub async fn stop(&self) -> Result<()> {
         self.drain(Duration::ZERO).await
     }
@@ -230,7 +233,8 @@ impl Scheduler {
         if let Some(worker) = &node.worker {
             return Ok(worker.clone());
         }
-        let worker = Worker::new(self.queue(), ()).concurrency(self.concurrency);
+        let options = QueueOptions { max_lapses: LAPSES_OF_A_RUN, ..self.queue().options().clone() };
+        let worker = Worker::new(&self.queue().with_options(options)?, ()).concurrency(self.concurrency);
         for (scope, handlers) in &node.scopes {
             self.subscribe(&worker, scope, handlers)?;
         }
@@ -239,7 +243,8 @@ impl Scheduler {
 
     fn subscribe(&self, worker: &Worker, scope: &str, handlers: &Handlers) -> Result<()> {
         if self.role != Role::Fire {
-            handlers.for_worker(scope, worker.id()).into_iter().try_for_each(|it| worker.replace(it))?;
+            let handlers = handlers.for_worker(scope, worker.id(), self.queue().options().max_lapses);
+            handlers.into_iter().try_for_each(|it| worker.replace(it))?;
         }
         Ok(())
     }

@@ -77,8 +77,8 @@ pub trait Admin {
     /// Statuses are judged before any cancellation is passed on. Deleting a message frees its idempotency key.
     async fn apply(&self, action: Action, ids: &[MessageId]) -> Result<Vec<MessageId>>;
 
-    /// Changes the given parts of a queue's settings. Every claim that returns later obeys them.
-    async fn configure(&self, queue: &str, paused: Option<bool>, limits: Option<Limits>) -> Result<()>;
+    /// Changes the given parts of the settings of `queues`, in one transaction. Every claim that returns later obeys them.
+    async fn configure(&self, queues: &[&str], paused: Option<bool>, limits: Option<Limits>) -> Result<()>;
 
     /// The settings of every queue that has been configured.
     async fn settings(&self) -> Result<BTreeMap<String, QueueSettings>>;

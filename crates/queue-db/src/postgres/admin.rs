@@ -133,9 +133,11 @@ impl Admin for Store {
         decode_one(&self.write(statement.bind(raw(ids))).await?).map(|(ids,)| sorted_ids(ids))
     }
 
-    async fn configure(&self, queue: &str, paused: Option<bool>, limits: Option<Limits>) -> Result<()> {
-        let statement = self.statement("select tidemill.configure($1, $2, $3, $4, $5, $6, $7, $8, $9)");
-        let mut statement = statement.bind(queue).bind(paused).bind(limits.is_some());
+    async fn configure(&self, queues: &[&str], paused: Option<bool>, limits: Option<Limits>) -> Result<()> {
+        let statement = self.statement(
+            "select tidemill.configure(queue, $2, $3, $4, $5, $6, $7, $8, $9) from unnest($1) queue",
+        );
+        let mut statement = statement.bind(queues).bind(paused).bind(limits.is_some());
         let limits = limits.unwrap_or_default();
         for (concurrency, rate) in
             [(limits.concurrency, limits.rate), (limits.group_concurrency, limits.group_rate)]

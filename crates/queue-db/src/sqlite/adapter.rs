@@ -99,10 +99,13 @@ impl Admin for Store {
         self.write(async move |connection, at| actions::apply(connection, at.now, action, &ids).await).await
     }
 
-    async fn configure(&self, queue: &str, paused: Option<bool>, limits: Option<Limits>) -> Result<()> {
-        let queue = queue.to_owned();
+    async fn configure(&self, queues: &[&str], paused: Option<bool>, limits: Option<Limits>) -> Result<()> {
+        let queues: Vec<_> = queues.iter().map(|&queue| queue.to_owned()).collect();
         self.write(async move |connection, at| {
-            actions::configure(connection, at.now, &queue, paused, limits).await
+            for queue in &queues {
+                actions::configure(connection, at.now, queue, paused, limits).await?;
+            }
+            Ok(())
         })
         .await
     }

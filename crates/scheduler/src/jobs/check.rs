@@ -6,7 +6,7 @@ use chrono::{DateTime, SecondsFormat, TimeDelta, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tidemill_queue_core::adapter::{DueQuery, ScheduleRow};
-use tidemill_queue_core::{MessageId, QueueStats};
+use tidemill_queue_core::{MessageId, QueueStats, Record};
 use tidemill_spec::JobExecutionStatus;
 
 use crate::definition::Definition;
@@ -31,7 +31,7 @@ pub struct Problem {
 }
 
 impl Jobs {
-    /// The jobs whose last attempt failed, whose fire is overdue, or whose runs no node takes.
+    /// The jobs whose last run failed or lost its node, whose fire is overdue, or whose runs no node takes.
     pub async fn check(&self) -> Result<Vec<Problem>> {
         let mut jobs = self.all_rows(None).await?;
         jobs.rows.retain(|row| !row.state.cancelled);
@@ -39,31 +39,43 @@ impl Jobs {
         let query =
             DueQuery { scopes: Some(&scopes), offset: 0, limit: STORED_SCHEDULES_NAMED, max_bytes: u32::MAX };
         jobs.rows.extend(self.queue.adapter().due_schedules(&query).await?.rows);
-        let dead = self.dead_last_runs(&jobs.rows).await?;
+        let stranded = self.stranded_last_runs(&jobs.rows, jobs.now).await?;
         let counts = self.queue.adapter().count(None).await?;
         let counts: HashMap<_, _> = counts.iter().map(|stats| (stats.queue.as_str(), stats)).collect();
 
         let mut problems = Vec::new();
         for row in &jobs.rows {
-            let given_up = || Some(format!("its last run was given up: {}", dead.get(&row.last_message?)?));
+            let stranded = || stranded.get(&row.last_message?).cloned();
             let unclaimed = counts.get(queues::of_job(&row.id).as_str()).and_then(|stats| unclaimed(stats));
-            let reasons = [failed(row).or_else(given_up), overdue(row, jobs.now), unclaimed];
+            let reasons = [failed(row).or_else(stranded), overdue(row, jobs.now), unclaimed];
             problems
                 .extend(reasons.into_iter().flatten().map(|reason| Problem { job: row.id.clone(), reason }));
         }
         Ok(problems)
     }
 
-    /// The errors of last runs that are dead letters. One that never began an attempt shows nowhere else.
-    async fn dead_last_runs(&self, rows: &[ScheduleRow]) -> Result<HashMap<MessageId, String>> {
+    /// What is wrong with those last runs whose trouble no ended attempt may show.
+    async fn stranded_last_runs(
+        &self,
+        rows: &[ScheduleRow],
+        now: DateTime<Utc>,
+    ) -> Result<HashMap<MessageId, String>> {
         let last_runs: Vec<_> = rows.iter().filter_map(|row| row.last_message).collect();
-        let mut dead = HashMap::new();
+        let mut reasons = HashMap::new();
         for step in last_runs.chunks(STEP) {
-            let records = self.queue.adapter().get(step).await?.into_iter().filter(|it| it.status.is_dead());
-            dead.extend(records.map(|record| (record.id, record.last_error.unwrap_or_default())));
+            let records = self.queue.adapter().get(step).await?;
+            reasons.extend(records.iter().filter_map(|run| Some((run.id, stranded(run, now)?))));
         }
-        Ok(dead)
+        Ok(reasons)
     }
+}
+
+fn stranded(run: &Record, now: DateTime<Utc>) -> Option<String> {
+    if run.status.is_dead() {
+        return Some(format!("its last run was given up: {}", run.last_error.as_deref().unwrap_or_default()));
+    }
+    (now - run.locked_until? >= SHORTEST_GRACE)
+        .then(|| "its last run has lost its node, and no other has taken it over".to_owned())
 }
 
 fn failed(row: &ScheduleRow) -> Option<String> {

@@ -25,6 +25,12 @@ impl Jobs {
             if let Some(cursor) = row.state.next_run_at.filter(|&at| row.state.paused && at <= now) {
                 let schedule = Definition::read(row)?.parse_schedule(&row.id)?;
                 state.next_run_at = timing::owed(&schedule, Misfire::Once, cursor, now).next;
+                if state.next_run_at.is_none() {
+                    tracing::warn!(
+                        job = row.id.to_string(),
+                        "its last fire fell into the pause; trigger it to run it"
+                    );
+                }
             }
             Ok(edit::to_state(row, state))
         };

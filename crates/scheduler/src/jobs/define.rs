@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use futures_util::{TryStreamExt, stream};
 use tidemill_queue_core::Limits;
 use tidemill_queue_core::adapter::{ScheduleRow, ScheduleState, ScheduleWrite, Written, check_name};
 use tidemill_spec::Job;
@@ -11,8 +10,6 @@ use crate::definition::{Definition, Draft};
 use crate::edit::{self, Contest, Editor, STEP};
 use crate::fire::plan::{Planner, Report};
 use crate::{Error, JobId, Jobs, Result, queues};
-
-const QUEUES_CONFIGURED_AT_ONCE: usize = 4;
 
 impl Jobs {
     /// Makes the enabled ones of `jobs` the whole set of `scope`, and cancels the scope's others.
@@ -69,13 +66,16 @@ impl Jobs {
         for queue in drafts.keys().map(queues::of_job) {
             let limits = settings.get(&queue).map(|settings| settings.limits).unwrap_or_default();
             if limits.group_concurrency != Some(1) {
-                changes.push(Ok((queue, Limits { group_concurrency: Some(1), ..limits })));
+                changes.push((queue, Limits { group_concurrency: Some(1), ..limits }));
             }
         }
-        let configure = |(queue, limits): (String, Limits)| async move {
-            self.queue.set_limits(&queue, limits).await.map_err(Error::from)
-        };
-        stream::iter(changes).try_for_each_concurrent(QUEUES_CONFIGURED_AT_ONCE, configure).await
+        let steps: Vec<_> =
+            changes.chunk_by(|a, b| a.1 == b.1).flat_map(|alike| alike.chunks(STEP)).collect();
+        for step in steps {
+            let queues: Vec<_> = step.iter().map(|(queue, _)| queue.as_str()).collect();
+            self.queue.set_limits_of_each(&queues, step[0].1).await?;
+        }
+        Ok(())
     }
 }
 

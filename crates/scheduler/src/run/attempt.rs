@@ -8,16 +8,16 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tidemill_queue_core::adapter::{NewRun, RunEnd, RunRow};
-use tidemill_queue_core::{IncidentKind, Json, Lease, Queue};
+use tidemill_queue_core::{IncidentKind, Json, Lease, Outcome, Queue};
 use tidemill_spec::JobExecutionStatus;
-use tidemill_worker::{Attempt, Context, Handler, JobError, JobResult, Signal};
+use tidemill_worker::{Attempt, Context, Ending, Handler, JobError, JobResult, Settled, Signal};
 use tokio_util::sync::CancellationToken;
 
 use super::error::Kind;
 use super::ledger::{self, NODE_LOST, Sequel};
 use crate::definition::RunRequest;
 use crate::job_set::JobHandler;
-use crate::{JobId, Result, RunContext, RunError, RunResult, queues};
+use crate::{JobId, Result, RunContext, RunError, RunResult, Trigger, queues};
 
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
 /// How often a signalled attempt tries a database that is away before it leaves its row to the upkeep.
@@ -37,18 +37,17 @@ struct Runner {
 pub(crate) fn handler(job: JobId, worker: &str, handler: JobHandler) -> Handler<()> {
     let queue = queues::of_job(&job);
     let runner = Arc::new(Runner { job, worker: worker.to_owned(), handler, begun: Mutex::default() });
-    let timed_out = runner.clone();
+    let (timed_out, settled) = (runner.clone(), runner.clone());
     Handler::untyped(queue, move |payload: Json, delivery| runner.clone().deliver(payload, delivery))
         .logs_own_failures()
         .on_timeout(move |attempt, queue| timed_out.clone().record_timeout(attempt, queue))
+        .on_settled(move |report| settled.clone().report_if_never_begun(report))
 }
 
 impl Runner {
     async fn deliver(self: Arc<Self>, payload: Json, delivery: Context<()>) -> JobResult {
-        let request: RunRequest = payload.decode().map_err(|error| {
-            tracing::error!(%error, "the message is not a run of a job, so it has failed for good");
-            JobError::permanent(format!("not a run of a job: {error}"))
-        })?;
+        let request: RunRequest =
+            payload.decode().map_err(|error| JobError::permanent(format!("not a run of a job: {error}")))?;
         let put_off = |error| {
             tracing::warn!(job = self.job.to_string(), %error, "cannot record an attempt, so it is put off");
             JobError::snooze(PUT_OFF)
@@ -57,14 +56,7 @@ impl Runner {
             return outcome_of(end);
         }
 
-        let run = NewRun {
-            job: self.job.clone(),
-            lease: delivery.lease(),
-            attempt: delivery.attempt(),
-            scheduled_for: request.scheduled_for,
-            trigger: request.trigger.as_str().to_owned(),
-            worker: self.worker.clone(),
-        };
+        let run = self.new_run(&delivery, &request);
         let begin = || async { Ok(delivery.queue().adapter().begin_run(&run).await?) };
         if delivery.signal() == Some(Signal::Shutdown) || !persist(&delivery, begin).await.map_err(put_off)? {
             return Err(JobError::interrupted());
@@ -72,16 +64,27 @@ impl Runner {
 
         let context = RunContext::new(self.job.clone(), request, delivery.clone());
         self.begun.lock().insert(run.lease, (run.clone(), context.clone()));
-        let result = self.call_handler(&delivery, &context).await;
-        record(delivery.queue(), &delivery, &run, &context, &result).await;
+        let starts = !delivery.is_cancelled();
+        let mut result = if starts {
+            self.call_handler(&delivery, &context).await
+        } else {
+            Err(RunError::failed("it was stopped before its handler started"))
+        };
+        let is_cut_short = || starts && delivery.signal() == Some(Signal::Shutdown);
+        if is_cut_short() {
+            result = result.map_err(|error| error.because("its node shut down during the attempt"));
+        }
+        record(delivery.queue(), &delivery, &run, &context, &result, starts).await;
         self.begun.lock().remove(&run.lease);
+        if let Err(error) = &result
+            && is_cut_short()
+        {
+            use_up_attempt(&delivery, error).await;
+        }
         result.map_err(RunError::into_job_error)
     }
 
     async fn call_handler(&self, delivery: &Attempt, context: &RunContext) -> RunResult {
-        if delivery.is_cancelled() {
-            return Err(RunError::failed("it was stopped before its handler started"));
-        }
         let call = AssertUnwindSafe(async { (self.handler)(context.clone()).await }).catch_unwind();
         signalling(delivery, context.cancellation(), call).await.unwrap_or_else(|panic| {
             let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
@@ -93,8 +96,55 @@ impl Runner {
     async fn record_timeout(self: Arc<Self>, attempt: Arc<Attempt>, queue: Queue) {
         let begun = self.begun.lock().remove(&attempt.lease());
         if let Some((run, context)) = begun {
-            record(&queue, &attempt, &run, &context, &Ok(())).await;
+            record(&queue, &attempt, &run, &context, &Ok(()), true).await;
         }
+    }
+
+    /// A run can be given up with no row to report it, as when its time limit passes while the database is away.
+    async fn report_if_never_begun(self: Arc<Self>, settled: Settled) {
+        if !matches!(settled.ending, Ending::Dlq | Ending::Failed) {
+            return;
+        }
+        let delivery = &*settled.attempt;
+        let reason = settled.error.as_ref().map(ToString::to_string).unwrap_or_default();
+        let status = if settled.timed_out { JobExecutionStatus::Timeout } else { JobExecutionStatus::Failed };
+        let end = ledger::ending(status, Some(&format!("no attempt could begin: {reason}")));
+        let report = || async {
+            let last = ledger::last_attempt(delivery.queue(), delivery.id()).await?;
+            let counted = last.filter(|row| !row.end.as_ref().is_some_and(|(_, end)| end.handed_back));
+            if counted.is_some_and(|row| row.run.attempt == delivery.attempt()) {
+                return Ok(());
+            }
+            let request = delivery.payload().decode::<RunRequest>().unwrap_or(RunRequest {
+                scheduled_for: delivery.delivery().scheduled_for,
+                trigger: Trigger::Manual,
+                data: None,
+            });
+            ledger::give_up_unbegun(delivery.queue(), &self.new_run(delivery, &request), &end).await
+        };
+        if let Err(error) = persist(delivery, report).await {
+            tracing::error!(job = self.job.to_string(), %error, "cannot report a run that was given up");
+        }
+    }
+
+    fn new_run(&self, delivery: &Attempt, request: &RunRequest) -> NewRun {
+        NewRun {
+            job: self.job.clone(),
+            lease: delivery.lease(),
+            attempt: delivery.attempt(),
+            scheduled_for: request.scheduled_for,
+            trigger: request.trigger.as_str().to_owned(),
+            worker: self.worker.clone(),
+        }
+    }
+}
+
+/// A stopping worker would hand the message back for free. But the handler may have done half its work, and only the
+/// job's retry policy may start it again.
+async fn use_up_attempt(delivery: &Attempt, error: &RunError) {
+    let outcome = if error.kind == Kind::Permanent { Outcome::Permanent } else { Outcome::Failure };
+    if let Err(error) = delivery.queue().finish(delivery.lease(), outcome(error.to_string())).await {
+        tracing::debug!(%error, "the next delivery will find the failed attempt and settle it");
     }
 }
 
@@ -130,7 +180,7 @@ async fn earlier_ending(delivery: &Attempt) -> Result<Option<RunEnd>> {
         if end.handed_back || row.run.attempt != delivery.attempt() || was_replayed(queue, &row).await? {
             return Ok(None);
         }
-        // The lapse is paid for with an attempt. New progress keeps it from also counting towards `max_lapses`.
+        // The lapse is paid for with an attempt. New progress keeps the run from also becoming a suspect.
         queue.adapter().save_progress(delivery.lease(), &Json::new(&row.id)?).await?;
         return Ok(Some(end.clone()));
     }
@@ -147,8 +197,15 @@ fn outcome_of(end: RunEnd) -> JobResult {
     if end.is_failure() { Err(JobError::retry(end.error.unwrap_or_default())) } else { Ok(()) }
 }
 
-/// Ends the row as the worker will end the delivery.
-async fn record(queue: &Queue, delivery: &Attempt, run: &NewRun, context: &RunContext, result: &RunResult) {
+/// Ends the row as the delivery will end. `started` says whether the handler was called.
+async fn record(
+    queue: &Queue,
+    delivery: &Attempt,
+    run: &NewRun,
+    context: &RunContext,
+    result: &RunResult,
+    started: bool,
+) {
     use JobExecutionStatus::{Degraded, Failed, Success, Timeout};
 
     let (notes, signal) = (context.notes(), delivery.signal());
@@ -161,7 +218,7 @@ async fn record(queue: &Queue, delivery: &Attempt, run: &NewRun, context: &RunCo
             None => ledger::ending(Success, None),
             reason => ledger::ending(Degraded, reason.filter(|reason| !reason.is_empty())),
         },
-        (Err(error), Some(Signal::Shutdown)) => {
+        (Err(error), Some(Signal::Shutdown)) if !started => {
             let error = format!("its node shut down, so it was handed back: {error}");
             RunEnd { handed_back: true, ..ledger::ending(Failed, Some(&error)) }
         }
@@ -173,7 +230,7 @@ async fn record(queue: &Queue, delivery: &Attempt, run: &NewRun, context: &RunCo
     let end = RunEnd { log: Some(notes.log).filter(|log| !log.is_empty()), detail: notes.detail, ..end };
     let sequel = match (result, signal) {
         (_, Some(Signal::Cancelled)) => Sequel::Cancelled,
-        (Err(error), None) if error.kind == Kind::Permanent => Sequel::GiveUp,
+        (Err(error), None | Some(Signal::Shutdown)) if error.kind == Kind::Permanent => Sequel::GiveUp,
         _ => Sequel::of_attempt(run.attempt, delivery.max_attempts()),
     };
     if let Err(error) = persist(delivery, || ledger::close(queue, run, &end, sequel)).await {

@@ -37,6 +37,10 @@ impl RunError {
         Self { kind: Kind::Permanent, message: reason.to_string() }
     }
 
+    pub(crate) fn because(self, cause: &str) -> Self {
+        Self { message: format!("{cause}: {}", self.message), ..self }
+    }
+
     pub(crate) fn into_job_error(self) -> JobError {
         match self.kind {
             Kind::Failed => JobError::retry(self.message),

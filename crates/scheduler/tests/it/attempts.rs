@@ -15,6 +15,9 @@ on_every_adapter!(
     a_dead_letter_that_is_replayed_runs_again,
     a_node_that_dies_in_an_attempt_uses_it_up,
     a_node_that_dies_outside_an_attempt_costs_nothing,
+    no_number_of_lapses_before_an_attempt_gives_a_run_up,
+    a_run_that_is_given_up_without_an_attempt_is_reported,
+    the_check_names_a_run_whose_node_died_with_none_left,
     every_retry_may_be_spent_on_a_dying_node,
     no_attempt_stays_running_when_nobody_takes_over,
     a_fire_is_not_lost_to_the_run_of_a_dead_node,
@@ -135,6 +138,38 @@ async fn a_node_that_dies_outside_an_attempt_costs_nothing(rig: &Rig) -> TestRes
     node.run_until_idle().await?;
     assert_eq!(rig.outcomes("job").await?, ["1 success", "1 success"]);
     assert_eq!(rig.queue().get(run).await?.map(|it| it.status), Some(Status::Completed));
+    Ok(())
+}
+
+async fn no_number_of_lapses_before_an_attempt_gives_a_run_up(rig: &Rig) -> TestResult {
+    let node = rig.node_with(minutely("job")).await?;
+    rig.jobs.trigger("job", None).await?;
+    for _ in 0..rig.queue().options().max_lapses {
+        claim_and_die(rig, "job", false).await?;
+    }
+    node.run_until_idle().await?;
+    assert_eq!(rig.outcomes("job").await?, ["1 success"]);
+    Ok(())
+}
+
+async fn a_run_that_is_given_up_without_an_attempt_is_reported(rig: &Rig) -> TestResult {
+    let node = rig.node_with(minutely("job")).await?;
+    rig.queue().publish_to("job:app/job", "not a run").await?;
+    node.start().await?;
+    until(async || Ok(!rig.failures.lock().is_empty())).await?;
+    node.stop().await?;
+    assert!(matches!(&rig.failures.lock()[..], [it] if it.job == "job" && it.reason.contains("not a run")));
+    assert!(rig.outcomes("job").await?.is_empty());
+    Ok(())
+}
+
+async fn the_check_names_a_run_whose_node_died_with_none_left(rig: &Rig) -> TestResult {
+    rig.node_with(minutely("job")).await?;
+    rig.jobs.trigger("job", None).await?;
+    claim_and_die(rig, "job", true).await?;
+    assert!(rig.jobs.check().await?.is_empty());
+    rig.advance(5 * SECOND).await?;
+    assert!(matches!(&rig.jobs.check().await?[..], [problem] if problem.reason.contains("lost its node")));
     Ok(())
 }
 

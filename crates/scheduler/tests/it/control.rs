@@ -1,5 +1,6 @@
 //! What operators do to jobs, and what they are told.
 
+use tidemill_queue_core::Limits;
 use tidemill_scheduler::{Error, ExecutionFilter, Job, JobExecutionStatus, JobFilter, JobSet, Overlap};
 
 use crate::rig::*;
@@ -11,6 +12,7 @@ on_every_adapter!(
     a_set_with_a_bad_job_changes_nothing,
     the_longest_names_get_queues_of_their_own,
     jobs_and_attempts_come_in_pages,
+    a_jobs_queue_is_put_in_line_and_keeps_its_other_limits,
     the_check_names_failed_overdue_and_unserved_jobs,
 );
 
@@ -108,6 +110,17 @@ async fn jobs_and_attempts_come_in_pages(rig: &Rig) -> TestResult {
     let before = rig.jobs.executions(&failures).await?.last().map(|attempt| attempt.id);
     let older = rig.jobs.executions(&ExecutionFilter { before, ..failures }).await?;
     assert_eq!(older.iter().map(|it| it.scheduled_for).collect::<Vec<_>>(), [minute(1)]);
+    Ok(())
+}
+
+async fn a_jobs_queue_is_put_in_line_and_keeps_its_other_limits(rig: &Rig) -> TestResult {
+    rig.queue().set_limits("job:app/c", Limits { concurrency: Some(2), ..Limits::default() }).await?;
+    let names = ["a", "b", "c", "d"];
+    rig.jobs.define("app", &names.map(|name| minutely(name).build().unwrap()), false).await?;
+    for name in names {
+        let limits = rig.queue().settings(&format!("job:app/{name}")).await?.limits;
+        assert_eq!((limits.group_concurrency, limits.concurrency), (Some(1), (name == "c").then_some(2)));
+    }
     Ok(())
 }
 

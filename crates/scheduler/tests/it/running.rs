@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidemill_queue_core::QueueOptions;
+use tidemill_queue_core::{QueueOptions, Status};
 use tidemill_queue_memory::MemoryQueue;
 use tidemill_scheduler::{FailureStatus, Job, JobExecutionStatus, JobSet, RunContext, RunResult, Scheduler};
 use tokio::sync::{Semaphore, mpsc};
@@ -12,7 +12,7 @@ use crate::rig::*;
 
 on_every_adapter!(
     a_timeout_is_recorded_while_its_handler_goes_on,
-    a_stopping_node_hands_its_run_to_another,
+    an_attempt_that_a_stop_cuts_short_is_retried_only_by_policy,
     a_cancelled_run_is_signalled_and_not_reported,
     scopes_come_and_go_and_share_the_concurrency,
     a_hook_that_fails_is_called_again,
@@ -64,14 +64,24 @@ async fn a_timeout_is_recorded_while_its_handler_goes_on(rig: &Rig) -> TestResul
     Ok(())
 }
 
-async fn a_stopping_node_hands_its_run_to_another(rig: &Rig) -> TestResult {
-    let leaving = rig.node(rig.set().job(minutely("job").build()?, wait_for_the_signal)).await?;
-    rig.jobs.trigger("job", None).await?;
-    leaving.run_until(until(async || Ok(rig.outcomes("job").await? == ["1 running"]))).await?;
-    rig.node_with(minutely("job")).await?.run_until_idle().await?;
+async fn an_attempt_that_a_stop_cuts_short_is_retried_only_by_policy(rig: &Rig) -> TestResult {
+    let single = minutely("single").build()?;
+    let retried = minutely("retried").retry_policy(retries(1, SECOND)).build()?;
+    let set = rig.set().job(single.clone(), wait_for_the_signal).job(retried.clone(), wait_for_the_signal);
+    let leaving = rig.node(set).await?;
+    let run = rig.jobs.trigger("single", None).await?;
+    rig.jobs.trigger("retried", None).await?;
+    let outcomes =
+        async || -> TestResult<_> { Ok([rig.outcomes("single").await?, rig.outcomes("retried").await?]) };
+    leaving.run_until(until(async || Ok(outcomes().await? == [["1 running"]; 2]))).await?;
+    assert_eq!(rig.queue().get(run).await?.map(|it| it.status), Some(Status::Dlq));
 
-    assert_eq!(rig.outcomes("job").await?, ["1 failed", "1 success"]);
-    assert_eq!((rig.jobs.get("job").await?.failure_count, rig.failures.lock().len()), (0, 0));
+    rig.advance(SECOND).await?;
+    rig.node(rig.set().job(single, succeed).job(retried, succeed)).await?.run_until_idle().await?;
+    assert_eq!(outcomes().await?, [vec!["1 failed"], vec!["1 failed", "2 success"]]);
+    assert!(
+        matches!(&rig.failures.lock()[..], [it] if it.job == "single" && it.reason.contains("shut down"))
+    );
     Ok(())
 }
 

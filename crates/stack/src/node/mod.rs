@@ -62,7 +62,7 @@ impl Node {
         Ok(self.scheduler.drain(grace).await?)
     }
 
-    /// Signals the attempts under way and waits for them. One that then fails is handed back, using no attempt.
+    /// Signals the attempts under way and waits for them. One that then fails is retried as its policy says.
     pub async fn stop(&self) -> Result<()> {
         self.drain(Duration::ZERO).await
     }
