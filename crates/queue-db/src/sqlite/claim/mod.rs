@@ -63,7 +63,7 @@ impl Room {
     }
 }
 
-/// One queue that is not paused, before the claim takes anything from it.
+/// One queue that has live messages and is not paused, before the claim takes anything from it.
 #[derive(Deserialize)]
 struct Outlook {
     position: usize,
@@ -157,7 +157,9 @@ async fn survey(connection: &mut SqliteConnection, queues: &[Arc<str>], now: i64
              {},
              (SELECT min(at) FROM tidemill_turns INDEXED BY tidemill_turns_by_time WHERE queue = asked.value),
              (SELECT min(locked_until) FROM {RUNNING} AND queue = asked.value)))
-         FROM json_each(?1) AS asked LEFT JOIN tidemill_settings AS settings ON settings.queue = asked.value
+         FROM json_each(?1) AS asked
+         CROSS JOIN tidemill_queues AS counts ON counts.queue = asked.value AND counts.live > 0
+         LEFT JOIN tidemill_settings AS settings ON settings.queue = asked.value
          WHERE paused IS NOT TRUE",
         rates::window("asked.value", &format!("'{WHOLE_QUEUE}'")),
         earliest_due("asked.value", "NULL"),
