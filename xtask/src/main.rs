@@ -6,6 +6,7 @@
 mod bench;
 mod bench_report;
 mod bench_rows;
+mod chaos;
 mod crates;
 mod lint;
 mod package;
@@ -30,6 +31,9 @@ enum Task {
     Package,
     /// Measure speed on a throwaway PostgreSQL, on SQLite and in memory
     Bench(bench::Args),
+    /// Run processes under random faults, and check that nothing is lost or doubled
+    #[command(disable_help_flag = true)]
+    Chaos(Forwarded),
     /// Run `tidemill migrate`; without `db` or `meta`, --from chooses `meta`
     #[command(disable_help_flag = true)]
     Migrate(Forwarded),
@@ -55,6 +59,7 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Test(Forwarded { args }) => test::run(&args),
         Task::Bench(args) => args.run(),
+        Task::Chaos(Forwarded { args }) => chaos::run(&args),
         Task::Lint => lint::run(),
         Task::Package => package::run(),
         Task::Migrate(Forwarded { args }) => migrate(&args),

@@ -103,8 +103,9 @@ impl Producer {
     async fn publish_plain(&mut self, count: usize) {
         let odd = [Script::Fail(1), Script::Fail(9), Script::FailForGood, Script::Snooze];
         let odd = odd[self.random.random_range(0..odd.len())];
-        let slow = Script::Work(self.random.random_range(500..3000));
-        let scripts = std::iter::repeat_n(Script::Succeed, count).chain([odd, slow]);
+        // Few, since a worker that takes over a suspect message first waits for all of its handlers.
+        let slow = self.random.random_bool(0.25).then(|| Script::Work(self.random.random_range(500..2500)));
+        let scripts = std::iter::repeat_n(Script::Succeed, count).chain([odd]).chain(slow);
         let mut tasks: Vec<_> = scripts.map(|script| self.task(Line::Plain, script)).collect();
         tasks.extend(self.busy_tasks(Line::Limited, 5));
         tasks.extend(self.busy_tasks(Line::Tenants, 3));

@@ -12,7 +12,7 @@ use crate::app;
 use crate::journal::{Event, Journal, LeaseId, Reply};
 use crate::task::{Line, Payload, Script};
 
-const CONCURRENCY: usize = 64;
+const CONCURRENCY: usize = 128;
 const SNOOZE: Duration = Duration::from_millis(300);
 
 struct State {
