@@ -19,8 +19,8 @@ const MOST_LANES: usize = 1000;
 const REACHES: [Option<Duration>; 2] = [Some(Duration::from_secs(2)), None];
 /// A look is followed by a rest this many times as long as it took.
 const REST_FACTOR: u32 = 20;
-const CHEAP_LOOK: Duration = Duration::from_millis(20);
-const SHORTEST_REST: Duration = Duration::from_millis(100);
+const SLOW_LOOK: Duration = Duration::from_millis(40);
+const SHORTEST_REST: Duration = Duration::from_millis(400);
 
 #[derive(Clone, Deserialize)]
 pub(super) struct Position {
@@ -84,7 +84,7 @@ impl Lanes {
     /// A message has become claimable in its old place. If the heads are far, the background look finds it.
     pub(super) fn rewind_if_cheap(&self) {
         let mut state = self.0.lock();
-        if state.looks.iter().all(|look| look.took < CHEAP_LOOK) {
+        if state.heads_are_near() {
             state.lanes.clear();
             state.rewound_at = state.claims;
         }
@@ -92,6 +92,10 @@ impl Lanes {
 }
 
 impl State {
+    fn heads_are_near(&self) -> bool {
+        self.looks.last().is_some_and(|to_the_head| to_the_head.took < SLOW_LOOK)
+    }
+
     fn positions(&self) -> Vec<Position> {
         self.lanes.values().map(|(position, _)| position.clone()).collect()
     }
@@ -104,7 +108,9 @@ impl Store {
             return;
         }
         let mut due = Vec::new();
-        for (index, look) in state.looks.iter_mut().enumerate() {
+        // While the head is near, a look that goes all the way is the only one needed.
+        let needless = usize::from(state.heads_are_near());
+        for (index, look) in state.looks.iter_mut().enumerate().skip(needless) {
             if !look.is_running && look.rests_until.is_none_or(|until| until <= Instant::now()) {
                 look.is_running = true;
                 due.push(RunningLook { store: self.clone(), index, started: Instant::now() });

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use sqlx::postgres::PgRow;
 use tidemill_queue_core::adapter::{Due, NewMessage};
 use tidemill_queue_core::{Json, MessageId, Parent, Published, Result};
@@ -12,6 +13,8 @@ use super::store::{PATIENCE, Store, decode_one, interval, micros, sparse};
 
 /// Long enough for another publish to commit, and short enough not to hold up the rest of a shared commit.
 const KEY_LOCK_TIMEOUT: &str = "20ms";
+/// As in `store`.
+const LARGEST_INLINE_PAYLOAD: usize = 700;
 const PATIENCE_PER_MESSAGE: Duration = Duration::from_millis(1);
 
 impl Store {
@@ -20,9 +23,6 @@ impl Store {
         messages: &[NewMessage],
         window: Duration,
     ) -> Result<Vec<Published>> {
-        let takes_locks = |it: &NewMessage| {
-            it.idempotency_key.is_some() || it.debounce_key.is_some() || !it.after.is_empty()
-        };
         let lock_timeout = messages.iter().any(takes_locks).then_some(KEY_LOCK_TIMEOUT);
         let patience = PATIENCE + PATIENCE_PER_MESSAGE * u32::try_from(messages.len()).unwrap_or(u32::MAX);
         let statement = self.publish_statement(messages, window, lock_timeout);
@@ -35,6 +35,11 @@ impl Store {
         window: Duration,
         lock_timeout: Option<&str>,
     ) -> Statement {
+        if let [message] = messages
+            && is_one_row(message)
+        {
+            return self.insert_statement(message);
+        }
         let sql = "select * from tidemill.store(\
             $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19)";
         let (children, parents) = links(messages);
@@ -44,6 +49,63 @@ impl Store {
             .bind(interval(window))
             .bind(lock_timeout)
     }
+
+    /// The commonest publish, in two thirds of the time that `store` would take. It answers as `store` does.
+    fn insert_statement(&self, message: &NewMessage) -> Statement {
+        self.statement(
+            "insert into tidemill.messages (
+                id, created_at, due_at, expires_at, timeout_ms, priority, max_attempts, queue, group_key,
+                payload_bytes, payload, organization, metadata, backoff, traceparent
+            )
+            select nextval('tidemill.message_ids'), now, coalesce($1, now + $2), now + $3, $4, $5, $6, $7, '',
+                octet_length($8), $8, $9, $10, $11, $12
+            from (select tidemill.clock() as now offset 0) clock
+            returning array[id], null::integer[], tidemill.wake_workers()",
+        )
+        .bind(due_at(message))
+        .bind(interval(delay(message).unwrap_or_default()))
+        .bind(message.expires_after.map(interval))
+        .bind(timeout_ms(message))
+        .bind(message.priority)
+        .bind(message.max_attempts.cast_signed())
+        .bind(&*message.queue)
+        .bind(message.data.as_str())
+        .bind(&message.organization)
+        .bind(message.metadata.as_ref().map(Json::as_str))
+        .bind(backoff(message))
+        .bind(&message.traceparent)
+    }
+}
+
+fn takes_locks(message: &NewMessage) -> bool {
+    message.idempotency_key.is_some() || message.debounce_key.is_some() || !message.after.is_empty()
+}
+
+/// Whether storing it touches no table but `messages`.
+fn is_one_row(message: &NewMessage) -> bool {
+    !takes_locks(message) && message.group.is_none() && message.data.as_str().len() <= LARGEST_INLINE_PAYLOAD
+}
+
+fn delay(message: &NewMessage) -> Option<Duration> {
+    match message.due {
+        Due::In(delay) if !delay.is_zero() => Some(delay),
+        _ => None,
+    }
+}
+
+fn due_at(message: &NewMessage) -> Option<DateTime<Utc>> {
+    match message.due {
+        Due::At(instant) => Some(instant),
+        Due::In(_) => None,
+    }
+}
+
+fn timeout_ms(message: &NewMessage) -> Option<i64> {
+    message.timeout.map(|timeout| micros(timeout) / 1000)
+}
+
+fn backoff(message: &NewMessage) -> Option<String> {
+    serde_json::to_string(message.backoff.as_ref()?).ok()
 }
 
 /// Binds the first 15 arguments of `store`.
@@ -54,17 +116,11 @@ pub(super) fn bind_messages(statement: Statement, messages: &[NewMessage]) -> St
         .bind(all.clone().map(|it| it.data.as_str()).collect::<Vec<_>>())
         .bind(all.clone().map(|it| it.priority).collect::<Vec<_>>())
         .bind(all.clone().map(|it| it.max_attempts.cast_signed()).collect::<Vec<_>>())
-        .bind(sparse(all.clone(), |it| match it.due {
-            Due::In(delay) if !delay.is_zero() => Some(micros(delay)),
-            _ => None,
-        }))
-        .bind(sparse(all.clone(), |it| match it.due {
-            Due::At(instant) => Some(instant),
-            Due::In(_) => None,
-        }))
+        .bind(sparse(all.clone(), |it| delay(it).map(micros)))
+        .bind(sparse(all.clone(), due_at))
         .bind(sparse(all.clone(), |it| it.expires_after.map(micros)))
-        .bind(sparse(all.clone(), |it| it.timeout.map(|timeout| micros(timeout) / 1000)))
-        .bind(sparse(all.clone(), |it| serde_json::to_string(it.backoff.as_ref()?).ok()))
+        .bind(sparse(all.clone(), timeout_ms))
+        .bind(sparse(all.clone(), backoff))
         .bind(sparse(all.clone(), |it| it.idempotency_key.as_deref()))
         .bind(sparse(all.clone(), |it| it.debounce_key.as_deref()))
         .bind(sparse(all.clone(), |it| it.group.as_deref()))

@@ -1,8 +1,8 @@
 //! The database queues, tested on real files and servers.
 
-mod model;
 #[cfg(all(feature = "postgres", feature = "sqlite"))]
 mod auto;
+mod model;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "postgres")]

@@ -35,6 +35,8 @@ pub(super) struct Claims {
     pub(super) suspect: Option<Call>,
     /// The last claim brought a suspect, so the next is for one message and waits for a clear floor.
     wary: bool,
+    /// Set while claims fill up by bytes, so that the database does not look at far more messages than fit.
+    most_that_fit: Option<usize>,
 }
 
 impl Claims {
@@ -49,6 +51,7 @@ impl Claims {
             paused_until: None,
             suspect: None,
             wary: false,
+            most_that_fit: None,
         }
     }
 
@@ -88,7 +91,7 @@ impl Engine {
         self.claims.woken &= planned.is_none() && !self.lanes.are_empty();
         let Some((queues, limit)) = planned else { return };
         let cap = if self.claims.wary { Some(1) } else { self.queue.options().batch_size };
-        let limit = limit.min(cap.unwrap_or(limit));
+        let limit = cap.into_iter().chain(self.claims.most_that_fit).fold(limit, usize::min);
         let (queue, settings) = (self.queue.clone(), self.shared.settings.clone());
         let take_lapsed = self.health.may_take_lapsed(now);
         self.claims.in_flight = true;
@@ -117,6 +120,7 @@ impl Engine {
         self.claims.failures = 0;
 
         let bytes: usize = deliveries.iter().map(|delivery| delivery.data.as_str().len()).sum();
+        self.claims.most_that_fit = (bytes >= BATCH_BYTES).then(|| deliveries.len() * 2);
         match deliveries.last() {
             Some(last) if deliveries.len() >= limit || bytes >= BATCH_BYTES => {
                 self.lanes.claim_filled(&last.queue, now);

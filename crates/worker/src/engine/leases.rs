@@ -10,8 +10,8 @@ use super::health::backoff;
 use crate::floor::keep_earliest;
 use crate::{Attempt, Signal};
 
-/// The least time between two renewals that wake-ups ask for.
-const PROMPT_EVERY: Duration = Duration::from_millis(50);
+/// How long after a wake-up leases are renewed. Most of a busy worker's have ended by then.
+const PROMPT_AFTER: Duration = Duration::from_millis(80);
 
 struct Held {
     attempt: Arc<Attempt>,
@@ -24,25 +24,16 @@ pub(super) struct Leases {
     /// Only the newest lease of a message: an older one is lost, and needs no renewal.
     held: HashMap<MessageId, Held>,
     next_beat: Option<Instant>,
-    last_beat: Option<Instant>,
     beating: bool,
-    /// A cancellation may concern any lease, however new.
-    renew_all: bool,
+    /// Leases confirmed up to then are renewed however new they are, as a cancellation may concern them.
+    in_doubt_until: Option<Instant>,
     failures: u32,
 }
 
 impl Leases {
     pub(super) fn new(heartbeat: Duration) -> Self {
         let held = HashMap::new();
-        Self {
-            heartbeat,
-            held,
-            next_beat: None,
-            last_beat: None,
-            beating: false,
-            renew_all: false,
-            failures: 0,
-        }
+        Self { heartbeat, held, next_beat: None, beating: false, in_doubt_until: None, failures: 0 }
     }
 
     pub(super) fn hold(&mut self, attempt: Arc<Attempt>, claimed: Instant) {
@@ -64,8 +55,8 @@ impl Leases {
 
     /// Brings the next heartbeat forward, because a message may have been cancelled.
     pub(super) fn prompt(&mut self, now: Instant) {
-        self.renew_all = true;
-        keep_earliest(&mut self.next_beat, self.last_beat.map_or(now, |last| last + PROMPT_EVERY));
+        self.in_doubt_until = Some(now);
+        keep_earliest(&mut self.next_beat, now + PROMPT_AFTER);
     }
 
     pub(super) fn next_beat(&self) -> Option<Instant> {
@@ -77,13 +68,13 @@ impl Leases {
         self.next_beat().filter(|&due| due <= now)?;
         self.next_beat = (!self.held.is_empty()).then(|| now + self.heartbeat);
         // Most of a busy worker's leases are moments old, and end long before the next beat.
-        let least_age = if std::mem::take(&mut self.renew_all) { Duration::ZERO } else { self.heartbeat / 4 };
-        let due = self.held.values().filter(|held| held.confirmed + least_age <= now);
+        let confirmed_by = now.checked_sub(self.heartbeat / 4).max(self.in_doubt_until.take());
+        let due = self.held.values().filter(|held| Some(held.confirmed) <= confirmed_by);
         let leases: Vec<_> = due.map(|held| held.attempt.lease()).collect();
         if leases.is_empty() {
             return None;
         }
-        (self.beating, self.last_beat) = (true, Some(now));
+        self.beating = true;
         // The patience grows, or a database that is slow but alive would never get a renewal through.
         Some((leases, self.heartbeat * (1 + self.failures.min(5))))
     }
@@ -107,7 +98,7 @@ impl Leases {
     }
 
     pub(super) fn beat_failed(&mut self, now: Instant) {
-        (self.beating, self.renew_all) = (false, true);
+        (self.beating, self.in_doubt_until) = (false, Some(now));
         self.failures = self.failures.saturating_add(1);
         keep_earliest(&mut self.next_beat, now + backoff(self.failures));
     }

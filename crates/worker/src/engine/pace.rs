@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::floor::{Load, View};
 
 /// The most messages in one claim or one write of outcomes.
-pub(super) const BATCH: usize = 1000;
+pub(super) const BATCH: usize = 2500;
 /// A claim ends with the payload that reaches this many bytes.
 pub(super) const BATCH_BYTES: usize = 4 << 20;
 /// How much work to hold for each slot.

@@ -117,7 +117,7 @@ begin
         where name = p_queue;
         -- What is already running counts against the new limit.
         update tidemill.messages set has_slot = true
-        where coalesce(p_concurrency, p_rate_limit) is not null and queue = p_queue and group_key = ''
+        where coalesce(p_concurrency, p_rate_limit) is not null and tidemill.is_from(queue, group_key, p_queue, '')
             and waiting_on = 0 and not has_slot and lease_until is not null;
         -- Groups that were held back by the old limits may be free now.
         insert into tidemill.turns (at, queue, group_key)

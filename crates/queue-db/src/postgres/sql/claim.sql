@@ -34,7 +34,7 @@ begin
     while cardinality(picked) < p_limit and bytes < p_bytes loop
         v_work := tidemill.scan_work();
         select priority, due_at, id into v_priority, v_from_due, v_from_id from tidemill.messages
-        where queue = p_queue and group_key = p_group and waiting_on = 0 and not has_slot
+        where tidemill.is_from(queue, group_key, p_queue, p_group) and waiting_on = 0 and not has_slot
             and priority > v_previous and priority < coalesce(p_priorities[v_known], 2147483648)
         order by priority, due_at, id limit 1;
         v_resumed := not found;
@@ -47,23 +47,26 @@ begin
         end if;
         v_previous := v_priority;
 
-        -- `summed` is read only as far as it is needed, so rows past the limit on bytes are not locked.
-        with summed as materialized (
-            select *, row_number() over so_far as count, sum(payload_bytes) over so_far as bytes_so_far from (
-                select ctid as address, due_at, id, payload_bytes from tidemill.messages
-                where queue = p_queue and group_key = p_group and waiting_on = 0 and not has_slot
-                    and priority = v_priority and (due_at, id) >= (v_from_due, v_from_id) and due_at <= p_now
-                    and (lease_until is null
-                        or lease_until <= p_lapsed_by and not tidemill.is_renewed_in_a_note(id, lease_token, p_now))
-                order by due_at, id limit p_limit - cardinality(picked)
-                for no key update skip locked
-            ) locked window so_far as (rows unbounded preceding)
-        )
-        select coalesce(array_agg(address), '{}') as rows, coalesce(max(bytes_so_far), 0) as bytes,
+        select coalesce(array_agg(ctid), '{}') as rows, coalesce(sum(payload_bytes), 0) as bytes,
             max(due_at) as last_due, (array_agg(id))[count(*)] as last_id
         into v_got from (
-            select * from summed limit (select count from summed where bytes_so_far >= p_bytes - bytes limit 1)
-        ) taken;
+            select ctid, due_at, id, payload_bytes from tidemill.messages
+            where tidemill.is_from(queue, group_key, p_queue, p_group) and waiting_on = 0 and not has_slot
+                and priority = v_priority and (due_at, id) >= (v_from_due, v_from_id) and due_at <= p_now
+                and (lease_until is null
+                    or lease_until <= p_lapsed_by and not tidemill.is_renewed_in_a_note(id, lease_token, p_now))
+            order by due_at, id limit p_limit - cardinality(picked)
+            for no key update skip locked
+        ) locked;
+        if v_got.bytes > p_bytes - bytes then
+            -- Afterwards, because a running sum in the query above would slow every claim by a sixth.
+            select array_agg(ctid) as rows, max(bytes_so_far) as bytes,
+                max(due_at) as last_due, (array_agg(id))[count(*)] as last_id
+            into v_got from (
+                select ctid, due_at, id, payload_bytes, sum(payload_bytes) over (order by due_at, id) as bytes_so_far
+                from tidemill.messages where ctid = any(v_got.rows)
+            ) summed where bytes_so_far - payload_bytes < p_bytes - bytes;
+        end if;
         picked := picked || v_got.rows;
         bytes := bytes + v_got.bytes;
 
@@ -80,7 +83,7 @@ begin
         if v_ran_dry then
             next_due := least(next_due, (
                 select due_at from tidemill.messages
-                where queue = p_queue and group_key = p_group and waiting_on = 0 and not has_slot
+                where tidemill.is_from(queue, group_key, p_queue, p_group) and waiting_on = 0 and not has_slot
                     and priority = v_priority and due_at > p_now
                 order by due_at, id limit 1
             ));
@@ -98,7 +101,7 @@ declare
     v_work constant bigint := tidemill.scan_work();
 begin
     select due_at, id into found_due_at, found_id from tidemill.messages
-    where queue = p_queue and group_key = '' and waiting_on = 0 and not has_slot and priority = p_priority
+    where tidemill.is_from(queue, group_key, p_queue, '') and waiting_on = 0 and not has_slot and priority = p_priority
         and due_at >= coalesce(p_due_at - p_how_far, '-infinity') and (due_at, id) < (p_due_at, p_id)
         and (lease_until is null or lease_until <= v_now)
     order by due_at, id limit 1;
@@ -130,7 +133,8 @@ declare
 begin
     picked := '{}';
     bytes := 0;
-    -- Each group's first turn. A few more than needed, as some groups will turn out to have nothing.
+    -- Each group's first turn. A few more than needed, as some groups will turn out to have nothing,
+    -- but not so many that the next claim has none to serve while these run and are settled.
     v_waiting := array(
         select group_key from (
             select group_key, position from tidemill.turns where queue = q.name and at <= p_now
@@ -140,7 +144,7 @@ begin
             select position from tidemill.turns
             where group_key <> '' and group_key = t.group_key and queue = q.name order by at, position limit 1
         )
-        limit 16 + case when q.group_concurrency = 1 then p_limit else least(p_limit, 200) end
+        limit least(p_limit, 250) + 16
     );
 
     -- One statement reads the turns and the messages, so a turn is never dropped before what caused it is seen.
@@ -166,7 +170,7 @@ begin
         left join lateral (
             select true as is_open from tidemill.messages
             where q.group_concurrency is distinct from 1 and least(slots.room, rate.room, 1) = 1
-                and queue = q.name and group_key = name and waiting_on = 0 and not has_slot
+                and tidemill.is_from(queue, group_key, q.name, name) and waiting_on = 0 and not has_slot
             limit 1
         ) sharer on true
     loop
@@ -199,7 +203,7 @@ begin
                 -- A due message that another transaction has locked must not cost the group its turn.
                 when (
                     select true from tidemill.messages
-                    where queue = q.name and group_key = g.name and waiting_on = 0 and not has_slot and due_at <= p_now
+                    where tidemill.is_from(queue, group_key, q.name, g.name) and waiting_on = 0 and not has_slot and due_at <= p_now
                     order by priority, due_at, id limit 1
                 ) then p_now + interval '20 ms'
                 else v_got.next_due
@@ -283,7 +287,7 @@ begin
                 (select true from tidemill.messages where has_slot and queue = name limit 1) as has_slots,
                 name = any(p_lane_queues) or (
                     select true from tidemill.messages
-                    where queue = name and group_key = '' and waiting_on = 0 and not has_slot limit 1
+                    where tidemill.is_from(queue, group_key, name, '') and waiting_on = 0 and not has_slot limit 1
                 ) as has_ungrouped
             from unnest(p_queues) asked(name) offset 0
         ) seen

@@ -11,17 +11,12 @@ create sequence tidemill.last_wake_ms;
 -- Pending and running messages. A plain claim changes no indexed column, so it is a heap-only update;
 -- the fill factor leaves room for it on the same page.
 create table tidemill.messages (
+    -- Indexed columns come before any that can be null, since an update compares them one by one.
     id bigint primary key,
     created_at timestamptz not null,
     due_at timestamptz not null,
-    -- The token outlives its lease, so that a repeated outcome is recognised.
-    lease_token bigint,
-    lease_until timestamptz,
-    expires_at timestamptz,
-    timeout_ms bigint,
-    place_in_group bigint,
-    payload_bytes integer not null,
     priority integer not null,
+    payload_bytes integer not null,
     max_attempts integer not null,
     failed_attempts integer not null default 0,
     lapses integer not null default 0,
@@ -30,10 +25,16 @@ create table tidemill.messages (
     has_slot boolean not null default false,
     has_children boolean not null default false,
     cancel_requested boolean not null default false,
-    worker text,
     queue text collate "C" not null,
     -- Empty rather than null without a group, so that one index and one query serve both.
     group_key text collate "C" not null,
+    -- The token outlives its lease, so that a repeated outcome is recognised.
+    lease_token bigint,
+    lease_until timestamptz,
+    expires_at timestamptz,
+    timeout_ms bigint,
+    place_in_group bigint,
+    worker text,
     -- Text rather than jsonb, which would reorder keys and refuse \u0000. Null if it is in `large_payloads`.
     payload text,
     idempotency_key text collate "C",
@@ -61,8 +62,21 @@ exception when feature_not_supported then
     alter table tidemill.large_payloads alter payload set storage external;
 end $$;
 
+-- Stands for a queue and group in the busiest index, where comparing texts would be a tenth of a publish.
+-- Queries compare the names as well, so a collision costs only time.
+create function tidemill.source(queue text, group_key text) returns bigint language sql immutable as $$
+    select hashtextextended(queue collate "C", hashtextextended(group_key collate "C", 0))
+$$;
+
+-- Whether a message is in that index, under these names.
+create function tidemill.is_from(queue text, group_key text, p_queue text, p_group text)
+returns boolean language sql immutable as $$
+    select tidemill.source(queue, group_key) = tidemill.source(p_queue, p_group)
+        and queue = p_queue and group_key = p_group
+$$;
+
 -- All of these are partial, so that a look-up by id can never be planned through one of them.
-create index messages_due on tidemill.messages (queue, group_key, priority, due_at, id)
+create index messages_due on tidemill.messages (tidemill.source(queue, group_key), priority, due_at, id)
     where waiting_on = 0 and not has_slot;
 create index messages_in_line on tidemill.messages (queue, group_key, place_in_group)
     where place_in_group is not null and waiting_on = 0 and not has_slot;
