@@ -52,7 +52,7 @@ impl Store {
         let mut ranked =
             rows.iter().map(|row| reader.read(row)).collect::<sqlx::Result<Vec<_>>>().map_err(unreadable)?;
         // The update returns rows in the order of their addresses.
-        ranked.sort_unstable_by_key(|(rank, delivery)| (*rank, delivery.scheduled_for, delivery.lease.id));
+        ranked.sort_by_cached_key(|(rank, delivery)| (*rank, delivery.scheduled_for, delivery.lease.id));
         let retry_in = report.retry_in_us.filter(|_| ranked.len() < claim.limit);
         Ok(Claimed {
             deliveries: ranked.into_iter().map(|(_, delivery)| delivery).collect(),
@@ -78,24 +78,27 @@ struct Reader<'a> {
 impl<'a> Reader<'a> {
     /// The delivery, with the place of its queue in the claim and its priority.
     fn read(&mut self, row: &'a PgRow) -> sqlx::Result<((usize, i32), Delivery)> {
-        let count = |column| row.try_get_unchecked::<i32, _>(column).map(i32::cast_unsigned);
+        let count =
+            |column| row.try_get_unchecked(column).map(|it: Option<i32>| it.unwrap_or(0).cast_unsigned());
+        let flag = |column| row.try_get_unchecked(column).map(|it: Option<bool>| it.unwrap_or(false));
         let text = |column| row.try_get_unchecked::<Option<String>, _>(column);
         let name: &str = row.try_get_unchecked(1)?;
         if &*self.queues[self.last_queue] != name {
             self.last_queue =
                 self.queues.iter().position(|it| &**it == name).ok_or(sqlx::Error::RowNotFound)?;
         }
+        let scheduled_for = row.try_get_unchecked(3)?;
         let delivery = Delivery {
             lease: Lease { id: MessageId::from_raw(row.try_get_unchecked(0)?), token: self.token },
             queue: self.queues[self.last_queue].clone(),
-            scheduled_for: row.try_get_unchecked(3)?,
-            created_at: row.try_get_unchecked(4)?,
+            scheduled_for,
+            created_at: row.try_get_unchecked::<Option<_>, _>(4)?.unwrap_or(scheduled_for),
             data: Json::from_stored(row.try_get_unchecked(5)?),
             attempt: count(6)? + 1,
             max_attempts: count(7)?,
             lapses: count(8)?,
-            expired: row.try_get_unchecked::<Option<bool>, _>(9)?.unwrap_or(false),
-            cancel_requested: row.try_get_unchecked(10)?,
+            expired: flag(9)?,
+            cancel_requested: flag(10)?,
             timeout: row
                 .try_get_unchecked::<Option<i64>, _>(11)?
                 .map(|ms| Duration::from_millis(ms.cast_unsigned())),

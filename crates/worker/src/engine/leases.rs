@@ -1,9 +1,9 @@
 //! Every lease that the worker holds, from its claim until its outcome is stored, and their heartbeats.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use tidemill_queue_core::{Lease, LeaseState, MessageId};
 
 use super::health::backoff;
@@ -32,7 +32,7 @@ pub(super) struct Leases {
 
 impl Leases {
     pub(super) fn new(heartbeat: Duration) -> Self {
-        let held = HashMap::new();
+        let held = HashMap::default();
         Self { heartbeat, held, next_beat: None, beating: false, in_doubt_until: None, failures: 0 }
     }
 

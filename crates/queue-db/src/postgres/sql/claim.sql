@@ -382,10 +382,12 @@ begin
             errors = case when m.lease_until is null then m.errors else
                 tidemill.with_incident(m.errors, 'lapse', m.failed_attempts + 1, v_now, m.worker, p_lapse_message) end
         where m.ctid = any(v_picked)
-        returning m.id, m.queue, m.priority, m.due_at, m.created_at,
+        -- A null costs less to send and to read, so it stands for the usual value.
+        returning m.id, m.queue, m.priority, m.due_at, nullif(m.created_at, m.due_at),
             coalesce(m.payload, (select l.payload from tidemill.large_payloads l where l.message_id = m.id)),
-            m.failed_attempts, m.max_attempts, m.lapses, m.expires_at <= v_now, m.cancel_requested, m.timeout_ms,
-            m.backoff, nullif(m.group_key, ''), m.organization, m.metadata, m.traceparent, m.progress, null::text;
+            nullif(m.failed_attempts, 0), m.max_attempts, nullif(m.lapses, 0), m.expires_at <= v_now,
+            nullif(m.cancel_requested, false), m.timeout_ms, m.backoff, nullif(m.group_key, ''),
+            m.organization, m.metadata, m.traceparent, m.progress, null::text;
     end if;
 
     report := jsonb_build_object(

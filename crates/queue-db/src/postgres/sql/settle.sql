@@ -65,7 +65,11 @@ begin
             where id = any(p_ids) and (p_tokens is null or
                 lease_token = p_tokens[width_bucket(id, (select p_ids[:]))]
                 and lease_until is not null and not cancel_requested)
-            returning *
+            -- Every column in order, less the lease's end and its holder, which would be a sixth of the row.
+            returning id, created_at, due_at, priority, payload_bytes, max_attempts, failed_attempts, lapses,
+                waiting_on, has_slot, has_children, cancel_requested, queue, group_key, lease_token,
+                null::timestamptz, expires_at, timeout_ms, place_in_group, null::text, payload, idempotency_key,
+                debounce_key, organization, metadata, backoff, traceparent, progress, last_error, errors
         ), kept as (
             insert into tidemill.history
             select *, p_status, p_now, case when p_results <> '{}' then p_results[width_bucket(id, p_ids)] end

@@ -80,7 +80,8 @@ create index messages_due on tidemill.messages (tidemill.source(queue, group_key
     where waiting_on = 0 and not has_slot;
 create index messages_in_line on tidemill.messages (queue, group_key, place_in_group)
     where place_in_group is not null and waiting_on = 0 and not has_slot;
-create index messages_with_slot on tidemill.messages (queue, group_key) where has_slot;
+create index messages_with_slot on tidemill.messages (queue, group_key)
+    with (deduplicate_items = off) where has_slot;
 create index messages_expiring on tidemill.messages (expires_at) where expires_at is not null;
 create index messages_debounced on tidemill.messages (queue, debounce_key, id) where debounce_key is not null;
 
