@@ -1,6 +1,6 @@
 -- Tables, indexes and views. Names are written for the schema `tidemill` and rewritten for any other.
 
-create function tidemill.clock() returns timestamptz language sql as 'select clock_timestamp()';
+create function tidemill.clock() returns timestamptz language sql parallel safe as 'select clock_timestamp()';
 
 create sequence tidemill.message_ids;
 -- Not cached, as each session would then number its turns from a range of its own.
