@@ -153,8 +153,8 @@ impl<'a> Update<'a> {
 async fn complete(connection: &mut SqliteConnection, now: i64, ids: &[i64]) -> Step<()> {
     if !ids.is_empty() {
         let complete = statement!(
-            "UPDATE tidemill_messages SET status = 'completed', completed_at = ?2, attempts = attempts + 1,
-                                          locked_by = NULL, locked_until = NULL
+            "UPDATE OR FAIL tidemill_messages
+             SET status = 'completed', completed_at = ?2, attempts = attempts + 1, locked_by = NULL, locked_until = NULL
              WHERE id IN {IDS}"
         );
         complete.bind(list(ids)?).bind(now).execute(connection).await?;

@@ -3,6 +3,7 @@
 //! sqlx pays a switch of threads for every statement and every returned row. So lists go in as one JSON array or as
 //! many rows of `VALUES`, and come back as one JSON cell. Searches name their index and joins their order, so
 //! that their plans do not depend on statistics. `LIMIT ? + 0` keeps SQLite from planning again for each limit.
+//! `OR FAIL` spares it a journal of the statement, which is needless since any error rolls the whole operation back.
 
 use std::time::Duration;
 

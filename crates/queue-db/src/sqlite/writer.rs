@@ -191,6 +191,8 @@ impl Session {
             .synchronous(SqliteSynchronous::Full)
             .pragma("temp_store", "MEMORY")
             .pragma("cache_size", "-8192") // kB
+            // Pages, 32 MB of them. A busy queue writes the same pages again and again, and a checkpoint copies each once.
+            .pragma("wal_autocheckpoint", "8000")
             .pragma("journal_size_limit", "67108864");
         open(options).await
     }

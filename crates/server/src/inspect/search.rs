@@ -30,8 +30,8 @@ pub(crate) async fn search(queue: &Queue, filter: Filter) -> Result<Found> {
 async fn search_within(queue: &Queue, filter: Filter, budget: Duration) -> Result<Found> {
     let started = Instant::now();
     let wanted = filter.limit as usize;
-    // Dead letters have indexes of their own, and are often too sparse to fill a page window by window.
-    let indexed = filter.text.is_none() && only(&filter, Status::is_dead);
+    // These are found without reading history, and are often too sparse to fill a page window by window.
+    let indexed = filter.text.is_none() && (only(&filter, Status::is_dead) || only(&filter, is_running));
     let mut width = if indexed { i64::MAX } else { FIRST_WINDOW };
     let (mut messages, mut before) = (Vec::new(), filter.before);
     let mut searched_some = false;
@@ -64,10 +64,14 @@ async fn newest_candidate(
     filter: &Filter,
     before: Option<MessageId>,
 ) -> Result<Option<MessageId>> {
-    let kind = [Status::is_live, Status::is_dead].into_iter().find(|&is| only(filter, is));
+    let kind = [is_running, Status::is_live, Status::is_dead].into_iter().find(|&is| only(filter, is));
     let statuses = Status::ALL.into_iter().filter(|&status| kind.is_some_and(|is| is(status))).collect();
     let probe = Filter { statuses, before, limit: 1, ..Filter::default() };
     Ok(queue.adapter().find(&probe, false).await?.pop())
+}
+
+fn is_running(status: Status) -> bool {
+    status == Status::Running
 }
 
 fn only(filter: &Filter, is: fn(Status) -> bool) -> bool {

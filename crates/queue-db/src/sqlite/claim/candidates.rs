@@ -163,7 +163,7 @@ pub(super) async fn lease(
     }
     fetch_long_texts(connection, &mut taken).await?;
     statement!(
-        "UPDATE tidemill_messages SET status = 'running', token = ?2, locked_by = ?3, locked_until = ?4
+        "UPDATE OR FAIL tidemill_messages SET status = 'running', token = ?2, locked_by = ?3, locked_until = ?4
          WHERE id IN {IDS}"
     )
     .bind(list(taken.iter().map(|it| it.id))?)
