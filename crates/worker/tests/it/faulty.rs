@@ -172,7 +172,7 @@ pass_through!(Admin {
     count(queue: Option<&str>) -> Vec<QueueStats>;
     error_groups(queue: Option<&str>, limit: u32) -> Vec<ErrorGroup>;
     apply(action: Action, ids: &[MessageId]) -> Vec<MessageId>;
-    configure(queue: &str, paused: Option<bool>, limits: Option<Limits>) -> ();
+    configure(queues: &[&str], paused: Option<bool>, limits: Option<Limits>) -> ();
     settings() -> BTreeMap<String, QueueSettings>;
     expire(limit: u32) -> u32;
     sweep(sweep: &Sweep) -> Swept;
