@@ -32,29 +32,6 @@ macro_rules! find_sql {
     };
 }
 
-const COUNT: &str = "
-    with now as materialized (select tidemill.clock() as now)
-    select queue, sum(pending)::bigint as pending, sum(running)::bigint as running, sum(delayed)::bigint as delayed,
-        sum(blocked)::bigint as blocked, sum(failed)::bigint as failed, sum(dlq)::bigint as dlq,
-        sum(completed)::bigint as completed, sum(cancelled)::bigint as cancelled,
-        sum(completed_total)::bigint as completed_total, sum(failures_total)::bigint as failures_total,
-        (table now) as now, min(first_due) as first_due
-    from (
-        select queue, count(*) - count(lease_until) as pending, count(lease_until) as running,
-            count(*) filter (where due_at > (table now) and waiting_on = 0 and lease_until is null) as delayed,
-            count(*) filter (where waiting_on > 0) as blocked,
-            min(due_at) filter (where waiting_on = 0 and lease_until is null) as first_due,
-            0 as failed, 0 as dlq, 0 as completed, 0 as cancelled, 0 as completed_total, 0 as failures_total
-        from tidemill.messages where $1::text is null or queue = $1 group by queue
-        union all
-        select queue, 0, 0, 0, 0, null, count(*) filter (where status = 'failed'), count(*) filter (where status = 'dlq'),
-            0, 0, 0, 0
-        from tidemill.dead_letters where $1 is null or queue = $1 group by queue
-        union all
-        select queue, 0, 0, 0, 0, null, 0, 0, completed, cancelled, completed_total, failures_total
-        from tidemill.counts where $1 is null or queue = $1
-    ) parts group by queue order by queue";
-
 #[async_trait]
 impl Admin for Store {
     async fn now(&self) -> Result<DateTime<Utc>> {
@@ -104,7 +81,8 @@ impl Admin for Store {
     }
 
     async fn count(&self, queue: Option<&str>) -> Result<Vec<QueueStats>> {
-        let rows = self.read(self.statement(COUNT).persistent(false).bind(queue)).await?;
+        let statement = self.statement(r#"select * from tidemill.stats($1) order by queue collate "C""#);
+        let rows = self.read(statement.bind(queue)).await?;
         rows.iter().map(stats).collect::<sqlx::Result<_>>().map_err(unreadable)
     }
 

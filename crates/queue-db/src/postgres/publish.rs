@@ -53,7 +53,8 @@ impl Store {
     /// The commonest publish, in two thirds of the time that `store` would take. It answers as `store` does.
     fn insert_statement(&self, message: &NewMessage) -> Statement {
         self.statement(
-            "insert into tidemill.messages (
+            "with counted as (insert into tidemill.counts (queue, live) values ($7, 1))
+            insert into tidemill.messages (
                 id, created_at, due_at, expires_at, timeout_ms, priority, max_attempts, queue, group_key,
                 payload_bytes, payload, organization, metadata, backoff, traceparent
             )
@@ -81,7 +82,7 @@ fn takes_locks(message: &NewMessage) -> bool {
     message.idempotency_key.is_some() || message.debounce_key.is_some() || !message.after.is_empty()
 }
 
-/// Whether storing it touches no table but `messages`.
+/// Whether storing it takes only a row of `messages`, and its count.
 fn is_one_row(message: &NewMessage) -> bool {
     !takes_locks(message) && message.group.is_none() && message.data.as_str().len() <= LARGEST_INLINE_PAYLOAD
 }

@@ -5,6 +5,53 @@ begin
     return query select * from tidemill.sys_job_queue where id = any(p_ids) order by id;
 end $$;
 
+-- The earliest due time of a queue's waiting messages that have no group, found a priority at a time.
+create function tidemill.first_due(p_queue text) returns setof timestamptz language sql stable as $$
+    with recursive firsts(priority, due_at) as (
+        select -2147483649, null::timestamptz
+        union all
+        select next.* from firsts, lateral (
+            select priority::bigint, due_at from tidemill.messages m
+            where tidemill.is_from(queue, group_key, p_queue, '') and waiting_on = 0 and not has_slot
+                and m.priority > firsts.priority and lease_until is null
+            order by m.priority, due_at, id limit 1
+        ) next
+    )
+    select min(due_at) from firsts
+$$;
+
+-- For one queue, or for all. Only delayed and blocked messages are counted one by one.
+create function tidemill.stats(p_queue text) returns table (
+    queue text, pending bigint, running bigint, completed bigint, cancelled bigint, failed bigint, dlq bigint,
+    completed_total bigint, failures_total bigint, delayed bigint, blocked bigint, first_due timestamptz, now timestamptz
+) language plpgsql as $$
+#variable_conflict use_column
+declare
+    v_now constant timestamptz := tidemill.clock();
+    -- A literal would let the planner read all of `messages_due` instead.
+    v_zero constant integer := 0;
+begin
+    return query
+    with indexed as not materialized (
+        select * from tidemill.messages where not has_slot and (waiting_on > 0 or group_key <> '' or due_at > created_at)
+    )
+    select c.queue, live - running, running, completed, cancelled, failed, dlq, completed_total, failures_total,
+        (select count(*) from indexed where queue = c.queue and waiting_on = v_zero and due_at > v_now),
+        (select count(*) from indexed where queue = c.queue and waiting_on > 0),
+        case when live > running then least((select * from tidemill.first_due(c.queue)), (
+            select due_at from indexed where queue = c.queue and waiting_on = v_zero and lease_until is null
+            order by due_at limit 1
+        )) end,
+        v_now
+    from (
+        select queue, sum(live)::bigint as live, sum(running)::bigint as running, sum(completed)::bigint as completed,
+            sum(cancelled)::bigint as cancelled, sum(failed)::bigint as failed, sum(dlq)::bigint as dlq,
+            sum(completed_total)::bigint as completed_total, sum(failures_total)::bigint as failures_total
+        from tidemill.counts where p_queue is null or queue = p_queue group by queue offset 0
+    ) c
+    where greatest(live, completed_total, failures_total, cancelled) > 0;
+end $$;
+
 create function tidemill.replay(p_ids bigint[]) returns bigint[] language plpgsql as $$
 declare
     v_now constant timestamptz := tidemill.clock();
@@ -29,6 +76,10 @@ begin
     ), turned as (
         insert into tidemill.turns (at, queue, group_key)
         select distinct v_now, queue, group_key from stored where group_key <> ''
+    ), counted as (
+        insert into tidemill.counts (queue, live, failed, dlq)
+        select queue, count(*), -count(*) filter (where status = 'failed'), -count(*) filter (where status = 'dlq')
+        from revived group by queue
     )
     select array_agg(id) into v_replayed from stored;
     perform tidemill.wake_workers();
@@ -86,7 +137,10 @@ declare
 begin
     perform tidemill.tell_children(v_ids, 'deleted', tidemill.clock());
     perform tidemill.forget(v_ids);
-    delete from tidemill.dead_letters where id = any(v_ids);
+    with gone as (delete from tidemill.dead_letters where id = any(v_ids) returning queue, status)
+    insert into tidemill.counts (queue, failed, dlq)
+    select queue, -count(*) filter (where status = 'failed'), -count(*) filter (where status = 'dlq')
+    from gone group by queue;
     return v_ids;
 end $$;
 
@@ -187,11 +241,17 @@ begin
         return;
     end if;
     with parts as (
-        delete from tidemill.counts where queue in (select queue from tidemill.counts group by queue having count(*) > 20)
+        -- A step at a time, as publishers may have gone on for long with no worker.
+        delete from tidemill.counts where ctid = any(array(
+            select ctid from tidemill.counts
+            where queue in (select queue from tidemill.counts group by queue having count(*) > 20) limit 200000
+        ))
         returning *
     )
     insert into tidemill.counts
-    select sum(completed), sum(cancelled), sum(completed_total), sum(failures_total), queue from parts group by queue;
+    select sum(live), sum(running), sum(completed), sum(cancelled), sum(failed), sum(dlq), sum(completed_total),
+        sum(failures_total), queue
+    from parts group by queue;
 
     delete from tidemill.starts s where not exists (
         select from tidemill.queues q where q.name = s.queue
@@ -208,9 +268,9 @@ declare
 begin
     foreach name in array array[
         'take_keys', 'lock_debounce_keys', 'debounce', 'link', 'claim', 'look_behind', 'renew', 'save_progress',
-        'settle', 'records', 'replay', 'cancel', 'delete_pending', 'delete_dead', 'configure', 'expire', 'sweep',
-        'read_schedules', 'list_schedules', 'due_schedules', 'write_schedules', 'begin_run', 'end_run', 'find_runs',
-        'sweep_runs'
+        'settle', 'records', 'stats', 'replay', 'cancel', 'delete_pending', 'delete_dead', 'configure', 'expire',
+        'sweep', 'read_schedules', 'list_schedules', 'due_schedules', 'write_schedules', 'begin_run', 'end_run',
+        'find_runs', 'sweep_runs'
     ] loop
         execute format(
             'alter function tidemill.%I set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off '

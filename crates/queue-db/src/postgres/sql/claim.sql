@@ -15,7 +15,7 @@ create function tidemill.pick(
     p_queue text, p_group text, p_limit bigint, p_bytes bigint, p_now timestamptz, p_lapsed_by timestamptz,
     -- Positions, by rising priority.
     p_priorities integer[], p_due_ats timestamptz[], p_ids bigint[],
-    out picked tid[], out bytes bigint, out next_due timestamptz, out positions jsonb
+    out picked tid[], out bytes bigint, out lapsed bigint, out next_due timestamptz, out positions jsonb
 ) language plpgsql as $$
 declare
     v_known integer := 1;
@@ -30,6 +30,7 @@ declare
 begin
     picked := '{}';
     bytes := 0;
+    lapsed := 0;
     positions := '[]';
     while cardinality(picked) < p_limit and bytes < p_bytes loop
         v_work := tidemill.scan_work();
@@ -48,9 +49,9 @@ begin
         v_previous := v_priority;
 
         select coalesce(array_agg(ctid), '{}') as rows, coalesce(sum(payload_bytes), 0) as bytes,
-            max(due_at) as last_due, (array_agg(id))[count(*)] as last_id
+            count(lease_until) as lapsed, max(due_at) as last_due, (array_agg(id))[count(*)] as last_id
         into v_got from (
-            select ctid, due_at, id, payload_bytes from tidemill.messages
+            select ctid, due_at, id, payload_bytes, lease_until from tidemill.messages
             where tidemill.is_from(queue, group_key, p_queue, p_group) and waiting_on = 0 and not has_slot
                 and priority = v_priority and (due_at, id) >= (v_from_due, v_from_id) and due_at <= p_now
                 and (lease_until is null
@@ -61,13 +62,15 @@ begin
         if v_got.bytes > p_bytes - bytes then
             -- Afterwards, because a running sum in the query above would slow every claim by a sixth.
             select array_agg(ctid) as rows, max(bytes_so_far) as bytes,
-                max(due_at) as last_due, (array_agg(id))[count(*)] as last_id
+                count(lease_until) as lapsed, max(due_at) as last_due, (array_agg(id))[count(*)] as last_id
             into v_got from (
-                select ctid, due_at, id, payload_bytes, sum(payload_bytes) over (order by due_at, id) as bytes_so_far
+                select ctid, due_at, id, payload_bytes, lease_until,
+                    sum(payload_bytes) over (order by due_at, id) as bytes_so_far
                 from tidemill.messages where ctid = any(v_got.rows)
             ) summed where bytes_so_far - payload_bytes < p_bytes - bytes;
         end if;
         picked := picked || v_got.rows;
+        lapsed := lapsed + v_got.lapsed;
         bytes := bytes + v_got.bytes;
 
         v_ran_dry := cardinality(picked) < p_limit and bytes < p_bytes;
@@ -120,6 +123,10 @@ create function tidemill.pick_from_groups(
     q tidemill.queues, p_limit bigint, p_bytes bigint, p_now timestamptz, out picked tid[], out bytes bigint
 ) language plpgsql as $$
 declare
+    -- A few more groups than needed, as some will turn out to have nothing,
+    -- but not so many that the next claim has none to serve while these run and are settled.
+    v_wanted constant bigint := least(p_limit, 250) + 16;
+    v_reach bigint;
     v_waiting text[];
     g record;
     v_got record;
@@ -133,19 +140,17 @@ declare
 begin
     picked := '{}';
     bytes := 0;
-    -- Each group's first turn. A few more than needed, as some groups will turn out to have nothing,
-    -- but not so many that the next claim has none to serve while these run and are settled.
-    v_waiting := array(
-        select group_key from (
-            select group_key, position from tidemill.turns where queue = q.name and at <= p_now
-            order by at, position limit p_limit + 2000
-        ) t
-        where position = (
-            select position from tidemill.turns
-            where group_key <> '' and group_key = t.group_key and queue = q.name order by at, position limit 1
-        )
-        limit least(p_limit, 250) + 16
-    );
+    -- Groups by their first turn. Looking further is worth its cost only if some have several.
+    foreach v_reach in array array[v_wanted, p_limit + 2000] loop
+        v_waiting := array(
+            select name from unnest(array(
+                select group_key from tidemill.turns where queue = q.name and at <= p_now
+                order by at, position limit v_reach
+            )) with ordinality turn(name, i)
+            group by name order by min(i) limit v_wanted
+        );
+        exit when cardinality(v_waiting) = v_wanted;
+    end loop;
 
     -- One statement reads the turns and the messages, so a turn is never dropped before what caused it is seen.
     for g in
@@ -272,6 +277,7 @@ declare
     v_is_limited boolean;
     v_room bigint;
     v_before integer;
+    v_taken_over bigint;
     v_rate record;
     v_got record;
     v_first integer;
@@ -311,6 +317,7 @@ begin
             end loop;
         end if;
         v_before := cardinality(v_picked);
+        v_taken_over := 0;
         v_room := p_limit - v_before;
         exit when v_room = 0 or p_bytes <= 0;
 
@@ -355,6 +362,7 @@ begin
                 p_lane_priorities[v_first:v_last], p_lane_due_ats[v_first:v_last], p_lane_ids[v_first:v_last]);
             v_picked := v_picked || v_got.picked;
             p_bytes := p_bytes - v_got.bytes;
+            v_taken_over := v_got.lapsed;
             v_positions := v_positions || v_got.positions;
             v_retry_at := least(v_retry_at, v_got.next_due);
         end if;
@@ -365,8 +373,11 @@ begin
         if v_is_limited then
             v_limited := array_append(v_limited, q.name);
         end if;
-        if q.rate_limit is not null and cardinality(v_picked) > v_before then
-            insert into tidemill.starts values (v_now, cardinality(v_picked) - v_before, q.name, '');
+        if cardinality(v_picked) > v_before then
+            insert into tidemill.counts (queue, running) values (q.name, cardinality(v_picked) - v_before - v_taken_over);
+            if q.rate_limit is not null then
+                insert into tidemill.starts values (v_now, cardinality(v_picked) - v_before, q.name, '');
+            end if;
         end if;
         exit when cardinality(v_picked) = p_limit or p_bytes <= 0;
     end loop;

@@ -77,6 +77,7 @@ begin
     end if;
 
     delete from tidemill.messages where id = p_id;
+    insert into tidemill.counts (queue, live) values (newer.queue, -1);
     delete from tidemill.large_payloads where message_id = older.id;
     update tidemill.large_payloads set message_id = older.id where message_id = p_id;
     update tidemill.messages set
@@ -201,7 +202,9 @@ begin
             from generate_series(1, cardinality(p_queues)) i
             where v_fresh is null or ids[i] = v_fresh[i]
         ) numbered
-        returning id, payload is null as is_large
+        returning id, queue, payload is null as is_large
+    ), counted as (
+        insert into tidemill.counts (queue, live) select queue, count(*) from stored group by queue
     )
     select coalesce(ids, array_agg(id)), bool_or(is_large) into ids, v_has_large from stored;
 

@@ -55,6 +55,7 @@ create function tidemill.move_out(
 ) language plpgsql as $$
 declare
     q record;
+    n integer;
 begin
     moved := '{}';
     parents := '{}';
@@ -65,11 +66,12 @@ begin
             where id = any(p_ids) and (p_tokens is null or
                 lease_token = p_tokens[width_bucket(id, (select p_ids[:]))]
                 and lease_until is not null and not cancel_requested)
-            -- Every column in order, less the lease's end and its holder, which would be a sixth of the row.
+            -- Every column in order, less a held lease's end and its holder, which would be a sixth of the row.
             returning id, created_at, due_at, priority, payload_bytes, max_attempts, failed_attempts, lapses,
                 waiting_on, has_slot, has_children, cancel_requested, queue, group_key, lease_token,
-                null::timestamptz, expires_at, timeout_ms, place_in_group, null::text, payload, idempotency_key,
-                debounce_key, organization, metadata, backoff, traceparent, progress, last_error, errors
+                case when p_tokens is null then lease_until end as lease_until, expires_at, timeout_ms, place_in_group,
+                null::text, payload, idempotency_key, debounce_key, organization, metadata, backoff, traceparent,
+                progress, last_error, errors
         ), kept as (
             insert into tidemill.history
             select *, p_status, p_now, case when p_results <> '{}' then p_results[width_bucket(id, p_ids)] end
@@ -78,18 +80,18 @@ begin
             insert into tidemill.dead_letters select *, p_status, p_now from gone where p_status in ('failed', 'dlq')
         )
         select queue, array_agg(id) as ids, array_agg(id) filter (where has_children) as parents,
-            array_agg(group_key) filter (where group_key <> '') as groups, bool_or(has_slot) as had_slot
+            array_agg(group_key) filter (where group_key <> '') as groups, bool_or(has_slot) as had_slot,
+            count(lease_until) as leased
         from gone group by queue
     loop
         moved := moved || q.ids;
         parents := parents || q.parents;
         freed_slot := freed_slot or q.had_slot;
-        if p_status = 'completed' then
-            insert into tidemill.counts (queue, completed, completed_total)
-            values (q.queue, cardinality(q.ids), cardinality(q.ids));
-        elsif p_status = 'cancelled' then
-            insert into tidemill.counts (queue, cancelled) values (q.queue, cardinality(q.ids));
-        end if;
+        n := cardinality(q.ids);
+        insert into tidemill.counts (queue, live, running, completed, completed_total, cancelled, failed, dlq) values (
+            q.queue, -n, case when p_tokens is null then -q.leased else -n end,
+            n * (p_status = 'completed')::integer, n * (p_status = 'completed')::integer,
+            n * (p_status = 'cancelled')::integer, n * (p_status = 'failed')::integer, n * (p_status = 'dlq')::integer);
         if q.groups is not null then
             insert into tidemill.turns (at, queue, group_key)
             select p_now, q.queue, name from unnest(q.groups) with ordinality u(name, i) group by name order by min(i);
@@ -189,8 +191,8 @@ begin
                 and lease_token = v_tokens[width_bucket(id, p_ids)] and lease_until is not null and not cancel_requested
             returning id, queue, group_key, width_bucket(id, p_ids) as i
         ), counted as (
-            insert into tidemill.counts (queue, failures_total)
-            select queue, count(*) from changed where p_incidents[i] = 'failure' group by queue
+            insert into tidemill.counts (queue, running, failures_total)
+            select queue, -count(*), count(*) filter (where p_incidents[i] = 'failure') from changed group by queue
         ), turned as (
             insert into tidemill.turns (at, queue, group_key)
             select distinct v_now, queue, group_key from changed where group_key <> ''

@@ -1,6 +1,6 @@
 -- Tables, indexes and views. Names are written for the schema `tidemill` and rewritten for any other.
 
-create function tidemill.clock() returns timestamptz language sql parallel safe as 'select clock_timestamp()';
+create function tidemill.clock() returns timestamptz language sql as 'select clock_timestamp()';
 
 create sequence tidemill.message_ids;
 -- Not cached, as each session would then number its turns from a range of its own.
@@ -84,6 +84,9 @@ create index messages_with_slot on tidemill.messages (queue, group_key)
     with (deduplicate_items = off) where has_slot;
 create index messages_expiring on tidemill.messages (expires_at) where expires_at is not null;
 create index messages_debounced on tidemill.messages (queue, debounce_key, id) where debounce_key is not null;
+-- For `stats`: what is blocked, grouped or was put off. A plain message stays out of it.
+create index messages_for_stats on tidemill.messages (queue, waiting_on, due_at)
+    where not has_slot and (waiting_on > 0 or group_key <> '' or due_at > created_at);
 
 -- Completed and cancelled messages. Every further index here would slow the drain by a sixth.
 create table tidemill.history (
@@ -157,10 +160,16 @@ create table tidemill.starts (
 );
 create index starts_by_group on tidemill.starts (queue, group_key, at);
 
--- Changes to the counts of history, a row a batch, so that writers never contend. Housekeeping adds them up.
+-- Changes to the counts of messages, a row a batch, so that writers never contend. Housekeeping adds them up.
+-- They are for people to read: no limit or claim depends on them.
 create table tidemill.counts (
+    -- Pending or running.
+    live bigint not null default 0,
+    running bigint not null default 0,
     completed bigint not null default 0,
     cancelled bigint not null default 0,
+    failed bigint not null default 0,
+    dlq bigint not null default 0,
     completed_total bigint not null default 0,
     failures_total bigint not null default 0,
     queue text collate "C" not null
