@@ -6,7 +6,7 @@ use tidemill_spec::{Field, FieldType, Object, Posture, Tenancy};
 
 use crate::{
     Error, Result,
-    backend::{Backend, Column, Kind, Rules, StoredColumn, Table},
+    backend::{Backend, Column, Kind, Rules, StoredColumn, Table, UniqueKey},
     new_rows,
 };
 
@@ -51,7 +51,13 @@ impl Catalog {
             }
         }
         let columns = vec![Column::new("id", Kind::Text), Column::new("name", Kind::Text)];
-        let organizations = Table { name: ORGANIZATIONS.to_owned(), columns, tenant: None, read_only: None };
+        let organizations = Table {
+            name: ORGANIZATIONS.to_owned(),
+            columns,
+            unique_keys: Vec::new(),
+            tenant: None,
+            read_only: None,
+        };
         // A stack that makes no use of tenancy adds no such table to the application's schema.
         let unused = tenancy.is_none_or(|tenancy| tenancy.organizations().is_empty())
             && tables.values().all(|table| table.tenant.is_none());
@@ -96,7 +102,18 @@ fn declare(object: &Object, posture: Posture, stored: &[StoredColumn]) -> Result
     });
     let read_only =
         object.unenforceable().map(|rules| format!("it has {rules}, which Tidemill cannot honour"));
-    Ok(Table { name: object.name().to_owned(), columns, tenant, read_only })
+    let unique_keys = if read_only.is_none() { unique_keys(object, &columns) } else { Vec::new() };
+    Ok(Table { name: object.name().to_owned(), columns, unique_keys, tenant, read_only })
+}
+
+/// An index may name the tenant column of a table that has none, whose rows all have one owner.
+fn unique_keys(object: &Object, columns: &[Column]) -> Vec<UniqueKey> {
+    let exists = |name: &&String| columns.iter().any(|column| &*column.name == name.as_str());
+    let keys = object.indexes().iter().filter(|index| index.unique()).map(|index| UniqueKey {
+        columns: index.fields().iter().filter(exists).cloned().collect(),
+        global: index.globally_unique(),
+    });
+    keys.filter(|key| !key.columns.is_empty()).collect()
 }
 
 /// Checks that the field called `name` can hold its own `defaultValue`.
@@ -154,7 +171,13 @@ fn applies(field: &Field, default: &serde_json::Value) -> bool {
 async fn settle(backend: &dyn Backend, mut table: Table, missing: Missing) -> Result<Option<Table>> {
     if missing == Missing::Create {
         let created = backend.create_missing(&table).await;
-        created.map_err(|error| Error::declaration(&table.name, format!("completing its table: {error}")))?;
+        created.map_err(|error| match error {
+            // This one may pass, so whoever opens the store must be able to tell.
+            Error::Database(cause) => {
+                Error::Database(format!("completing the table of {:?}: {cause}", table.name).into())
+            }
+            error => Error::declaration(&table.name, format!("completing its table: {error}")),
+        })?;
     }
     let stored = backend.inspect(&table.name).await?;
     let tenant = table.tenant().cloned();

@@ -7,12 +7,14 @@ use std::{
     sync::{Arc, atomic::AtomicBool, mpsc::Receiver},
 };
 
-use rquickjs::{Coerced, Context, Ctx, Function, Persistent, Promise, Result, Value, promise::PromiseState};
+use rquickjs::{
+    Coerced, Context, Ctx, Exception, Function, Persistent, Promise, Result, Value, promise::PromiseState,
+};
 use tidemill_spec::Body;
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::{
-    LogEntry, Outcome,
+    Outcome,
     bindings::Bindings,
     host::{Event, Reply},
     limits::Engine,
@@ -137,10 +139,10 @@ impl<'js> Script<'_, 'js> {
                 _ if self.engine.is_out_of_memory() => return Ok(()),
                 PromiseState::Rejected => return Ok(()),
                 PromiseState::Resolved if calls.at_transaction() => {
-                    let warning =
+                    // Awaited writes that joined it are undone too, so a success would hide lost work.
+                    let message =
                         "a transaction was rolled back because the body returned without awaiting it";
-                    self.setup.report(Event::Log(LogEntry::warning(warning)));
-                    return Ok(());
+                    return Err(Exception::throw_type(&self.ctx, message));
                 }
                 _ => calls.end_settled_transaction(),
             }

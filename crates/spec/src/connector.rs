@@ -134,8 +134,15 @@ impl Auth {
     }
 }
 
+const USE_A_VARIABLE: &str = "put the secret in an environment variable, and name that in `credentialRef`";
 const SECRET_KEYS: Keys = Keys {
-    synonyms: &[("credentialRef", &["token", "password", "key", "apiKey", "secret"])],
+    misplaced: &[
+        ("token", USE_A_VARIABLE),
+        ("password", USE_A_VARIABLE),
+        ("key", USE_A_VARIABLE),
+        ("apiKey", USE_A_VARIABLE),
+        ("secret", USE_A_VARIABLE),
+    ],
     ..Keys::STRICT
 };
 

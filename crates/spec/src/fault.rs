@@ -2,6 +2,10 @@
 
 use std::fmt;
 
+/// The keys under which authors write credentials, whether or not they are allowed there.
+const SECRET_HOLDERS: [&str; 7] =
+    ["auth", "authentication", "providerConfig", "headers", "query", "env", "command"];
+
 /// One thing wrong with a definition.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fault {
@@ -71,6 +75,11 @@ impl Fault {
     /// Whether the last key of the path is at fault, rather than its value.
     pub fn blames_key(&self) -> bool {
         self.blames_key
+    }
+
+    /// Whether the value at fault may be a credential, and so must not be shown.
+    pub fn may_be_secret(&self) -> bool {
+        self.segments.iter().any(|key| SECRET_HOLDERS.contains(&key.as_str()))
     }
 }
 

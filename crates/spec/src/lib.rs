@@ -29,7 +29,7 @@ pub use job::{Job, Misfire, Overlap, Pull, RunForm};
 pub use job_builder::JobBuilder;
 pub use mapping::{ConnectorSource, FieldMap, Mapping, Transform, Watermark, WriteMode};
 pub use max_age::{MaxAgeError, parse_max_age};
-pub use object::{Field, FieldType, Object, SelectOption};
+pub use object::{Field, FieldType, Index, Object, SelectOption};
 pub use retry::RetryPolicy;
 pub use schedule::{Cron, CronSchedule, IntervalSchedule, OnceSchedule, Schedule, Zone, tzdata_version};
 pub use schema::{json_schema, schema_names};

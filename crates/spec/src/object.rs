@@ -23,6 +23,8 @@ record! {
         /// The columns, by name. Every record also has an `id`.
         "fields" fields: BTreeMap<String, Field> => &BTreeMap<String, Field> =
             Map(FIELD_NAME, nested::<Field>()),
+        /// ObjectStack's indexes. The unique ones are created, and the others are passed over.
+        "indexes" indexes: Option<Vec<Index>> => &[Index] = Optional(List(nested::<Index>())),
         /// Whether and how rows belong to organizations.
         "tenancy" tenancy: Option<ObjectTenancy> = Optional(nested::<ObjectTenancy>()),
         /// ObjectStack's validation rules. They cannot be enforced, so they make the object read-only.
@@ -85,10 +87,14 @@ impl Object {
         let has_any = |rules: &Option<Value>| {
             rules.as_ref().is_some_and(|rules| ![json!([]), json!({}), Value::Null].contains(rules))
         };
+        let is_known =
+            |name: &String| name == "id" || name == self.tenant_field() || self.field(name).is_some();
         if has_any(&self.validations) {
             Some("validations")
         } else if has_any(&self.hooks) {
             Some("hooks")
+        } else if self.indexes().iter().any(|index| index.unique() && !index.fields.iter().all(is_known)) {
+            Some("a unique index on an undeclared field")
         } else {
             self.datasource.as_deref().filter(|&name| name != "default").map(|_| "another datasource")
         }
@@ -117,6 +123,30 @@ record! {
         "tenantField" field: Option<String> = Optional(FIELD_NAME),
     }
     Whole::OPEN
+}
+
+record! {
+    /// An index on some fields of an object.
+    pub struct Index {
+        /// The fields that it covers.
+        "fields" fields: Vec<String> => &[String] = List(Text::NON_EMPTY),
+        /// Whether no two records may agree in all of them: within each organization if `organization`, and
+        /// across all of them if `true` or `global`.
+        "unique" unique: Option<Value> = Optional(Uniqueness),
+    }
+    Whole::OPEN
+}
+
+impl Index {
+    /// Whether no two records of one organization may agree in all of its fields.
+    pub fn unique(&self) -> bool {
+        self.unique.as_ref().is_some_and(|unique| unique != false)
+    }
+
+    /// Whether that holds between organizations too. ObjectStack reads `true` so here, unlike on a field.
+    pub fn globally_unique(&self) -> bool {
+        self.unique() && self.unique.as_ref().is_some_and(|unique| unique != "organization")
+    }
 }
 
 record! {

@@ -15,7 +15,7 @@ pub use request::{
 };
 use serde_json::Value;
 pub(crate) use table::Rules;
-pub use table::{Column, Kind, StoredColumn, Table};
+pub use table::{Column, Kind, StoredColumn, Table, UniqueKey};
 
 use crate::Result;
 

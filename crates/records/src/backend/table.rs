@@ -82,6 +82,15 @@ impl PartialEq for Column {
     }
 }
 
+/// Columns in all of which no two rows of one organization may agree. A row with a null among them is exempt.
+#[derive(Debug, Clone)]
+pub struct UniqueKey {
+    /// The names of the columns; at least one.
+    pub columns: Vec<String>,
+    /// Whether that holds between organizations too.
+    pub global: bool,
+}
+
 /// The table of one object.
 #[derive(Debug, Clone)]
 pub struct Table {
@@ -89,6 +98,8 @@ pub struct Table {
     pub name: String,
     /// Every column that records have, `id` first.
     pub columns: Vec<Column>,
+    /// Its unique indexes, beyond those of [`Column::unique`].
+    pub unique_keys: Vec<UniqueKey>,
     pub(crate) tenant: Option<usize>,
     /// Why no write is allowed, if none is.
     pub(crate) read_only: Option<String>,

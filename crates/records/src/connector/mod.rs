@@ -140,7 +140,11 @@ impl Providers {
             // A secret read from a file often ends in a line break, which no header can carry.
             let secret =
                 (self.credentials)(variable).map(|text| text.trim_end_matches(['\r', '\n']).to_owned());
-            let why = format!("needs the environment variable {variable:?}, which is unset or empty");
+            // Authors paste the secret itself into `credentialRef`, so only a conventional name is repeated.
+            let is_name = variable.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
+            let named =
+                if is_name { format!("{variable:?}") } else { "that `credentialRef` names".to_owned() };
+            let why = format!("needs the environment variable {named}, which is unset or empty");
             secret.filter(|text| !text.is_empty()).map(Secret).ok_or(refuse(Reason::ConnectorDegraded, why))
         };
         let secret = connector.auth().and_then(Auth::credential_ref).map(resolve).transpose()?;

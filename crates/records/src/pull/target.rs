@@ -1,7 +1,11 @@
 //! The writing half of a mapping: its table, field maps, references and match key.
 
-use std::sync::Arc;
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
+use serde_json::Value;
 use tidemill_spec::{Mapping, WriteMode};
 
 use super::{
@@ -69,16 +73,36 @@ impl Target {
             self.references.iter().any(|reference| reference.table.name == self.table.name);
         let mut rounds_left = if refers_to_itself { MAX_REFERENCE_DEPTH } else { 1 };
         while !rows.is_empty() {
-            let (ready, unresolved) = references::resolve(scoped, &self.references, rows).await?;
-            writer::write(scoped, self, &ready, tally).await?;
+            let (mut ready, mut unresolved) = references::resolve(scoped, &self.references, rows).await?;
             rounds_left -= 1;
+            rows = if rounds_left == 0 { Vec::new() } else { self.hold_back(&mut ready, &unresolved) };
             if rounds_left == 0 || ready.is_empty() {
-                unresolved.iter().for_each(|(row, cause)| tally.refuse(row.index, cause));
-                break;
+                // What still stands in the way of other rows is given up first, as those may resolve the rest.
+                let held: HashSet<_> = rows.iter().map(|row| self.key_of(row)).collect();
+                let is_hopeless = |(row, _): &mut (_, _)| held.is_empty() || held.contains(&self.key_of(row));
+                unresolved
+                    .extract_if(.., is_hopeless)
+                    .for_each(|(row, cause)| tally.refuse(row.index, &cause));
             }
-            rows = unresolved.into_iter().map(|(row, _)| row).collect();
+            writer::write(scoped, self, &ready, tally).await?;
+            rows.extend(unresolved.into_iter().map(|(row, _)| row));
+            rows.sort_by_key(|row| row.index);
         }
         Ok(())
+    }
+
+    /// Takes out the rows that follow an unresolved one of their key, which would otherwise overwrite them later.
+    fn hold_back(&self, ready: &mut Vec<Candidate>, unresolved: &[(Candidate, Error)]) -> Vec<Candidate> {
+        if self.key.is_empty() || unresolved.is_empty() {
+            return Vec::new();
+        }
+        let first: HashMap<_, _> =
+            unresolved.iter().rev().map(|(row, _)| (self.key_of(row), row.index)).collect();
+        ready.extract_if(.., |row| first.get(&self.key_of(row)).is_some_and(|&at| at < row.index)).collect()
+    }
+
+    fn key_of(&self, row: &Candidate) -> Vec<Option<Value>> {
+        self.key.iter().map(|&cell| row.cells[cell].clone()).collect()
     }
 }
 

@@ -68,25 +68,35 @@ pub(super) async fn missing(connection: &mut Connection, table: &Table) -> Resul
         table.columns.iter().filter(lacks).map(add).collect()
     };
     if let Some(tenant) = table.tenant().filter(lacks) {
-        let index = identifier(&index_name(table, tenant, "idx"));
+        let index = identifier(&index_name(table, &tenant.name, "idx"));
         statements.push(format!("CREATE INDEX {index} ON {name} ({})", identifier(&tenant.name)));
     }
 
     let sql = if dialect == Dialect::Postgres { POSTGRES_UNIQUE } else { SQLITE_UNIQUE };
     let indexes = ask(connection, sql, &table.name).await?;
     for column in table.columns[1..].iter().filter(|column| column.unique) {
-        let index = index_name(table, column, "key");
+        let index = index_name(table, &column.name, "key");
         if indexes.iter().any(|known| known[0] == index || known[1] == *column.name) {
             continue;
         }
-        // Nulls are all distinct to an index, so rows without an organization need a value to share.
         let tenant = table.tenant().filter(|tenant| *tenant != column && !column.globally_unique);
-        let tenant =
-            tenant.map(|tenant| format!("(coalesce(CAST({} AS TEXT), ''))", identifier(&tenant.name)));
-        let keys = list(iter::once(identifier(&column.name)).chain(tenant));
-        statements.push(format!("CREATE UNIQUE INDEX {} ON {name} ({keys})", identifier(&index)));
+        statements.push(unique_index(table, &index, &[column.name.to_string()], tenant));
+    }
+    for key in &table.unique_keys {
+        let index = index_name(table, &key.columns.join("+"), if key.global { "all" } else { "org" });
+        let statement = unique_index(table, &index, &key.columns, table.tenant().filter(|_| !key.global));
+        if indexes.iter().all(|known| known[0] != index) && !statements.contains(&statement) {
+            statements.push(statement);
+        }
     }
     Ok(statements)
+}
+
+fn unique_index(table: &Table, index: &str, columns: &[String], tenant: Option<&Column>) -> String {
+    // Nulls are all distinct to an index, so rows without an organization need a value to share.
+    let tenant = tenant.map(|tenant| format!("(coalesce(CAST({} AS TEXT), ''))", identifier(&tenant.name)));
+    let keys = list(columns.iter().map(|column| identifier(column)).chain(tenant));
+    format!("CREATE UNIQUE INDEX {} ON {} ({keys})", identifier(index), identifier(&table.name))
 }
 
 pub(super) async fn create_missing(connection: &mut Connection, table: &Table) -> Result<()> {
@@ -116,7 +126,7 @@ pub(super) async fn lock(connection: &mut Connection, aspect: &str, table: &Tabl
 /// The field that a message about a broken unique index speaks of.
 pub(super) fn unique_field(table: &Table, message: &str) -> Option<String> {
     let named = |column: &&Column| {
-        message.contains(&index_name(table, column, "key"))
+        message.contains(&index_name(table, &column.name, "key"))
             || message.ends_with(&format!(": {}.{}", table.name, column.name))
             || message.contains(&format!("\"{}_{}_key\"", table.name, column.name))
     };
@@ -125,11 +135,11 @@ pub(super) fn unique_field(table: &Table, message: &str) -> Option<String> {
 }
 
 /// Within PostgreSQL's 63 bytes, and distinct even for `a_b.c` and `a.b_c`.
-fn index_name(table: &Table, column: &Column, suffix: &str) -> String {
+fn index_name(table: &Table, column: &str, suffix: &str) -> String {
     // FNV-1a, since the name must be the same in every build.
-    let bytes = table.name.bytes().chain([0]).chain(column.name.bytes());
+    let bytes = table.name.bytes().chain([0]).chain(column.bytes());
     let hash = bytes.fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
-    let readable = format!("{}_{}", table.name, column.name);
+    let readable = format!("{}_{column}", table.name);
     format!("{}_{hash:08x}_{suffix}", &readable[..readable.floor_char_boundary(48)])
 }
 

@@ -100,3 +100,15 @@ async fn an_embedding_program_may_register_a_provider() {
     })
     .await;
 }
+
+#[test]
+fn a_secret_in_place_of_its_variable_is_not_repeated() {
+    let connector = json!({
+        "name": "api", "label": "", "type": "api", "provider": "rest",
+        "providerConfig": {"baseUrl": "https://api.invalid"},
+        "auth": {"type": "bearer", "credentialRef": "live_hunter2"},
+    });
+    let connector = Connector::from_value(&connector).unwrap();
+    let error = Providers::default().credentials(|_| None).check(&connector).unwrap_err().to_string();
+    assert!(error.contains("credentialRef") && !error.contains("hunter2"), "{error}");
+}

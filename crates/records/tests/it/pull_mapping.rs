@@ -152,3 +152,22 @@ async fn a_long_integer_inside_a_json_cell_keeps_its_digits() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_row_that_waits_for_its_reference_is_not_overtaken_by_a_later_one_of_its_key() {
+    let lookup = json!({"type": "lookup", "reference": "item"});
+    let fields = json!({"name": {"type": "text"}, "n": {"type": "number"}, "parent": lookup});
+    let mapping =
+        json!({"mode": "upsert", "upsertKey": ["name"], "fieldMapping": copy(&["name", "n", "parent"])});
+    let feed = json!([
+        {"name": "a", "n": 1, "parent": "b"}, {"name": "a", "n": 2}, {"name": "b"},
+        {"name": "c", "n": 1, "parent": "nobody"}, {"name": "d", "parent": "c"}, {"name": "c", "n": 2},
+    ]);
+    on_each_database(async |db| {
+        let store = db.items(fields.clone()).await;
+        assert_eq!(counts(&pull(&store, &mapping, feed.clone()).await), [6, 4, 1, 0, 1]);
+        assert_eq!(db.count("item WHERE n = 2").await, 2);
+        assert_eq!(db.count("item WHERE parent IS NOT NULL").await, 2);
+    })
+    .await;
+}

@@ -125,3 +125,29 @@ async fn the_fields_of_an_artifact_keep_their_meaning() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn the_unique_indexes_of_an_artifact_hold() {
+    let text = json!({"type": "text"});
+    let objects = json!([
+        {"name": "item", "fields": {"a": text, "b": text, "host": text}, "indexes": [
+            {"name": "pair", "fields": ["a", "b"], "unique": "organization"},
+            {"fields": ["host"], "unique": true},
+            {"fields": ["created_at"]},
+        ]},
+        {"name": "odd", "fields": {}, "indexes": [{"fields": ["owner_id"], "unique": true}]},
+    ]);
+    let tenancy = json!({"posture": "isolated", "organizations": ["acme", "zeta"]});
+    on_each_database(async |db| {
+        db.open(objects.clone(), tenancy.clone()).await.unwrap();
+        let store = db.open(objects.clone(), tenancy.clone()).await.unwrap();
+        let [acme, zeta] = ["acme", "zeta"].map(|id| store.records(Some(id)).object("item").unwrap());
+        acme.insert(json!({"a": "x", "b": "y", "host": "h"})).await.unwrap();
+        zeta.insert_many(vec![json!({"a": "x", "b": "y"}), json!({"a": "x", "b": "z"})]).await.unwrap();
+        assert_fails(zeta.insert(json!({"a": "x", "b": "y"})).await, "already has this");
+        assert_fails(zeta.insert(json!({"host": "h"})).await, "already has this");
+        let odd = store.records(Some("acme")).object("odd").unwrap();
+        assert_fails(odd.insert(json!({})).await, "undeclared field");
+    })
+    .await;
+}

@@ -50,9 +50,8 @@ async fn it_rolls_back_however_the_run_ends() {
             await new Promise((written) => ctx.api.transaction(async () => {
                 await o.insert({ id: 'a' }); written(); await o.count();
             }));";
-        let (outcome, log) = run(&records, &body(unawaited)).await;
-        assert_eq!(outcome, Outcome::Success);
-        assert!(log[0].message.contains("rolled back"));
+        let (outcome, _) = run(&records, &body(unawaited)).await;
+        assert!(matches!(&outcome, Outcome::Failed(why) if why.contains("rolled back")), "{outcome:?}");
 
         for wait in ["while (true) {}", "await new Promise(() => {});"] {
             let stuck = body(&format!(

@@ -95,11 +95,14 @@ impl<'a> Place<'a> {
     }
 
     pub(crate) fn unexpected(&self, wanted: &str) -> Fault {
+        let may_be_secret = self.fault("").may_be_secret();
         let found = match self.value {
             None => {
                 let problem = format!("missing key `{}`", self.key().unwrap_or_default());
                 return self.fault(problem).with_remedy(format!("add it, as {wanted}"));
             }
+            Some(Value::String(_)) if may_be_secret => "a string".to_owned(),
+            Some(Value::Number(_)) if may_be_secret => "a number".to_owned(),
             Some(Value::String(text)) => format!("the string {}", quoted(text)),
             Some(Value::Array(_)) => "an array".to_owned(),
             Some(Value::Object(_)) => "an object".to_owned(),

@@ -10,6 +10,20 @@ use super::tree::{Located, Span};
 
 /// How much of a line is shown on either side of a fault; a generated file may be one huge line.
 const CONTEXT_BYTES: usize = 100;
+/// How much of a line is searched on either side. A long token lies far from the key that gives it away.
+const SEARCHED_BYTES: usize = 2000;
+/// Words that suggest a credential on their line, in lower case and without `_` or `-`.
+const TELLTALES: [&str; 9] = [
+    "token",
+    "secret",
+    "passw",
+    "apikey",
+    "accesskey",
+    "bearer",
+    "authorization",
+    "authentication",
+    "credential",
+];
 
 /// A fault, and where it is in its file. It serialises as `{path, message, line, column}`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,8 +31,8 @@ pub struct Diagnostic {
     fault: Fault,
     line: usize,
     column: usize,
-    excerpt: String,
-    marked: Span,
+    /// Its line and the part that is marked, unless the line may hold a secret.
+    excerpt: Option<(String, Span)>,
 }
 
 impl Diagnostic {
@@ -67,8 +81,9 @@ impl Report {
                 (line, column) = if ends_line { (line + 1, 1) } else { (line, column + 1) };
             }
             counted = start;
-            let (excerpt, marked) = excerpt(text, start..text.floor_char_boundary(span.end).max(start));
-            Diagnostic { fault, line, column, excerpt, marked }
+            let span = start..text.floor_char_boundary(span.end).max(start);
+            let is_shown = !fault.may_be_secret() && !looks_secret(text, start);
+            Diagnostic { fault, line, column, excerpt: is_shown.then(|| excerpt(text, span)) }
         });
         Self { file: file.to_owned(), diagnostics: diagnostics.collect() }
     }
@@ -98,17 +113,24 @@ impl Report {
     }
 
     fn render(&self, diagnostic: &Diagnostic) -> String {
-        let Diagnostic { fault, line, column, excerpt, marked } = diagnostic;
-        let file = printable(&self.file);
+        let Diagnostic { fault, line, column, excerpt } = diagnostic;
+        let (file, path) = (printable(&self.file), printable(&fault.path()));
         let title = Level::ERROR.primary_title(printable(fault.problem()));
+        let origin = Origin::path(&file).line(*line).char_column(*column);
+        let help = fault.remedy().map(|remedy| Level::HELP.message(remedy));
+        let Some((excerpt, marked)) = excerpt else {
+            let place = if path.is_empty() { String::new() } else { format!("at {path}; ") };
+            let note =
+                Level::NOTE.message(format!("{place}the line is not shown, since it may hold a secret"));
+            return Renderer::plain().render(&[title.element(origin).element(note).elements(help)]);
+        };
         let group = if excerpt.is_empty() {
-            title.element(Origin::path(&file).line(*line).char_column(*column))
+            title.element(origin)
         } else {
-            let path = Some(printable(&fault.path())).filter(|path| !path.is_empty());
-            let mark = AnnotationKind::Primary.span(marked.clone()).label(path);
+            let label = Some(path).filter(|path| !path.is_empty());
+            let mark = AnnotationKind::Primary.span(marked.clone()).label(label);
             title.element(Snippet::source(excerpt).path(&file).line_start(*line).annotation(mark))
         };
-        let help = fault.remedy().map(|remedy| Level::HELP.message(remedy));
         // The renderer counts the column within the excerpt, which need not start where its line does.
         let counted = excerpt[..marked.start].chars().count() + 1;
         let [wrong, right] = [counted, *column].map(|column| format!("{file}:{line}:{column}\n"));
@@ -132,12 +154,23 @@ impl fmt::Display for Report {
     }
 }
 
+/// Up to `reach` bytes of a line before offset `at`, and as many from there on.
+fn line_around(text: &str, at: usize, reach: usize) -> [&str; 2] {
+    let before = &text[text.floor_char_boundary(at.saturating_sub(reach))..at];
+    let after = &text[at..text.floor_char_boundary(at + reach)];
+    [before.rsplit(['\r', '\n']).next(), after.split(['\r', '\n']).next()].map(Option::unwrap_or_default)
+}
+
+/// This goes by the text, since the fault may be a syntax error or concern another value on the line.
+fn looks_secret(text: &str, at: usize) -> bool {
+    let line = line_around(text, at, SEARCHED_BYTES).concat().to_ascii_lowercase().replace(['_', '-'], "");
+    let has_login = |url: &str| url.split(['/', ' ']).next().is_some_and(|host| host.contains('@'));
+    TELLTALES.iter().any(|word| line.contains(word)) || line.split("://").skip(1).any(has_login)
+}
+
 /// The text around `span` on its first line, and the part of that text which `span` covers.
 fn excerpt(text: &str, span: Span) -> (String, Span) {
-    let from = text.floor_char_boundary(span.start.saturating_sub(CONTEXT_BYTES));
-    let before = text[from..span.start].rsplit(['\r', '\n']).next().unwrap_or_default();
-    let after = &text[span.start..text.floor_char_boundary(span.start + CONTEXT_BYTES)];
-    let after = after.split(['\r', '\n']).next().unwrap_or_default();
+    let [before, after] = line_around(text, span.start, CONTEXT_BYTES);
     let (marked, after) = after.split_at(span.len().min(after.len()));
     let [before, marked, after] = [before, marked, after].map(printable);
     let span = before.len()..before.len() + marked.len();

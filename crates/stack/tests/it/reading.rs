@@ -147,6 +147,23 @@ error: missing key `schedule`
 }
 
 #[test]
+fn a_report_repeats_no_secret() {
+    for (text, says) in [
+        ("connectors:\n  a:\n    auth:\n      type: api-key\n      key: 271828\n", "connectors.a.auth.key"),
+        ("connectors:\n  a:\n    auth: Basic 271828\n", "found a string"),
+        ("connectors:\n  a: {label: 7, authentication: {type: basic, pin: 271828}}\n", "connectors.a.label"),
+        ("connectors:\n  a: {label: 7, url: 'https://me:271828@api.invalid'}\n", "connectors.a.label"),
+        ("functions:\n  f:\n    command: [x]\n    env:\n      PIN: 271828\n", "found a number"),
+        ("functions:\n  f:\n    command: login 271828\n", "expected an array"),
+        ("API_KEY: 271828: x\n", "invalid YAML"),
+    ] {
+        let report = refusal("s.yaml", text);
+        let shown = format!("{report} {}", json!(report.diagnostics()));
+        assert!(report.to_string().contains(says) && !shown.contains("271828"), "{shown}");
+    }
+}
+
+#[test]
 fn a_long_line_is_cut_and_its_columns_stay_true() {
     let report = refusal("s.json", &format!(r#"{{"notes": "{}", "jobs": 1}}"#, "é".repeat(5000))).to_string();
     assert!(report.contains("s.json:1:5023\n") && report.len() < 1000, "{report}");
