@@ -24,7 +24,7 @@ pub use delivery::{Claim, Claimed, Delivery, Lease, LeaseState, Outcome, Verdict
 pub use error::{Cause, Error, Result};
 pub use json::Json;
 pub use limits::{Limits, QueueSettings, Rate};
-pub use options::QueueOptions;
+pub use options::{LONGEST_DURATION, QueueOptions};
 pub use publish::{BackoffOptions, Message, Parent, Payload, Publish, PublishOptions, Published, Retry};
 pub use queue::Queue;
 pub use record::{Incident, IncidentKind, MessageId, Record, Status};

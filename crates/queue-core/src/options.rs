@@ -6,8 +6,8 @@ use crate::{Backoff, Error, Json, Result};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// Far above real use, and far below what the databases' timestamps can hold.
-pub(crate) const LONGEST_DURATION: Duration = DAY.saturating_mul(100 * 366);
+/// The longest delay, window or age that a queue accepts: 100 years, well within what timestamps can hold.
+pub const LONGEST_DURATION: Duration = DAY.saturating_mul(100 * 366);
 const LONGEST_NAME: usize = 255;
 const MOST_ATTEMPTS: u32 = 1_000_000;
 

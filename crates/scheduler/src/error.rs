@@ -37,6 +37,11 @@ pub enum Error {
     /// Other transactions held or changed the job for a whole minute. Try again.
     #[error("job {0} is locked by another transaction")]
     Locked(JobId),
+    /// An awaited run is not stored, or no longer.
+    #[error(
+        "there is no run {0}; cancelling a job or purging its queue withdraws the runs that have not begun"
+    )]
+    Withdrawn(MessageId),
     /// An awaited run ended before any attempt began.
     #[error("run {id} ended as {status} before an attempt began")]
     NeverRan {
@@ -73,6 +78,7 @@ impl Error {
             Self::NotFound(_) => "JOB_NOT_FOUND",
             Self::Ambiguous { .. } => "AMBIGUOUS_JOB",
             Self::Cancelled(_) | Self::Unreadable { .. } | Self::NeverRan { .. } => "INVALID_STATE",
+            Self::Withdrawn(id) => tidemill_queue_core::Error::NotFound(*id).code(),
             Self::Locked(_) => "DATABASE_BUSY",
             Self::Queue(error) => error.code(),
             Self::Worker(_) => "WORKER_ERROR",

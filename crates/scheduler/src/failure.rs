@@ -4,11 +4,12 @@ use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tidemill_queue_core::adapter::NewMessage;
-use tidemill_queue_core::{Message, MessageId, Queue};
+use tidemill_queue_core::{Message, MessageId, Queue, Record};
 use tidemill_worker::Context;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Result, queues};
+use crate::definition::RunRequest;
+use crate::{JobId, Result, queues};
 
 /// How often a failure hook is tried before its notice becomes a dead letter.
 const HOOK_ATTEMPTS: u32 = 10;
@@ -46,6 +47,19 @@ pub enum FailureStatus {
 }
 
 impl Failure {
+    /// About `run`, which was waiting for a retry when its job was removed.
+    pub(crate) fn of_lost_retry(job: &JobId, run: &Record) -> Self {
+        let error = run.last_error.as_deref().unwrap_or_default();
+        Self {
+            job: job.name.clone(),
+            scope: job.scope.clone(),
+            status: FailureStatus::Failed,
+            reason: format!("the job was removed before its retry: {error}"),
+            scheduled_for: run.data.decode::<RunRequest>().map_or(run.created_at, |it| it.scheduled_for),
+            attempt: Some(run.attempts),
+        }
+    }
+
     /// The notice, which is stored in one transaction with what it reports.
     pub(crate) fn to_message(&self, queue: &Queue) -> Result<NewMessage> {
         let message = Message::new(queues::of_failures(&self.scope), self).attempts(HOOK_ATTEMPTS);

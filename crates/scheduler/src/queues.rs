@@ -12,6 +12,10 @@ pub(crate) fn of_job(id: &JobId) -> String {
     fit(format!("job:{id}"))
 }
 
+pub(crate) fn is_of_a_job(queue: &str) -> bool {
+    queue.starts_with("job:") && (queue.contains('/') || queue.chars().count() == LONGEST_NAME)
+}
+
 pub(crate) fn of_failures(scope: &str) -> String {
     fit(format!("job-failures:{scope}"))
 }

@@ -212,7 +212,8 @@ impl Scheduler {
     pub async fn run_until_idle(&self) -> Result<()> {
         self.fire_due().await?;
         self.worker()?.run_until_idle().await?;
-        orphans::tidy(self.queue()).await
+        let now = self.queue().adapter().now().await?;
+        orphans::tidy(self.queue(), Some(now)).await.map(drop)
     }
 
     fn queue(&self) -> &Queue {

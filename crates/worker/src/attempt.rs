@@ -4,14 +4,16 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tidemill_queue_core::{Delivery, Error, Json, Lease, MessageId, Queue, Record, Result};
 use tokio::sync::Notify;
 
 use crate::routes::Route;
+use crate::settings::after;
 
 /// Why a handler is asked to stop. A reason further down this list replaces one above it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,11 +35,14 @@ pub struct Attempt {
     /// A [`Signal`], or 0. Unlike a cancellation token, this and the bell need no allocation.
     signal: AtomicU8,
     signalled: Notify,
+    /// Set while [`Self::timed`] runs.
+    timed_since: Mutex<Option<Instant>>,
 }
 
 impl Attempt {
     pub(crate) fn new(delivery: Delivery, route: Arc<Route>) -> Arc<Self> {
-        Arc::new(Self { delivery, route, signal: AtomicU8::new(0), signalled: Notify::new() })
+        let (signal, signalled, timed_since) = Default::default();
+        Arc::new(Self { delivery, route, signal, signalled, timed_since })
     }
 
     /// The message's id.
@@ -83,6 +88,28 @@ impl Attempt {
     /// The limit on this attempt: the message's own, or else its handler's.
     pub fn timeout(&self) -> Option<Duration> {
         self.delivery.timeout.or(self.route.options.timeout)
+    }
+
+    /// Runs `work` under the time limit, in a handler that [times itself](crate::Handler::times_itself).
+    /// Once this returns, [`signal`](Self::signal) has the last word on whether it timed out.
+    pub async fn timed<T>(&self, work: impl Future<Output = T>) -> T {
+        *self.timed_since.lock() = Some(Instant::now());
+        let output = work.await;
+        *self.timed_since.lock() = None;
+        output
+    }
+
+    /// For a handler that times itself: when to look again, unless its time is up and it is now signalled.
+    pub(crate) fn own_deadline(&self, now: Instant) -> Option<Instant> {
+        let limit = self.timeout().filter(|_| self.route.options.times_itself)?;
+        // Held through the signal, so that `timed` cannot return between the verdict and the signal.
+        let since = self.timed_since.lock();
+        let deadline = after(since.unwrap_or(now), limit);
+        if since.is_some() && deadline <= now {
+            self.raise(Signal::Timeout);
+            return None;
+        }
+        Some(deadline)
     }
 
     /// Everything that came with the message: its times, group, organization, metadata and trace context.

@@ -118,6 +118,13 @@ impl<S: Send + Sync + 'static> Handler<S> {
         self
     }
 
+    /// Applies the time limit only to what the function passes to [`Attempt::timed`], so that its bookkeeping before
+    /// and after cannot time out. A batch goes by its first message.
+    pub fn times_itself(mut self) -> Self {
+        self.options.times_itself = true;
+        self
+    }
+
     /// Leaves it to the function to log its failures and timeouts, so that none is logged twice.
     pub fn logs_own_failures(mut self) -> Self {
         self.options.logs_own_failures = true;

@@ -33,6 +33,7 @@ pub(crate) struct RouteOptions {
     pub(crate) timeout: Option<Duration>,
     pub(crate) abort_when_abandoned: bool,
     pub(crate) logs_own_failures: bool,
+    pub(crate) times_itself: bool,
     pub(crate) on_timeout: Option<TimeoutObserver>,
     pub(crate) on_settled: Option<SettledObserver>,
 }
@@ -44,6 +45,7 @@ impl RouteOptions {
             timeout: None,
             abort_when_abandoned: false,
             logs_own_failures: false,
+            times_itself: false,
             on_timeout: None,
             on_settled: None,
         }

@@ -34,7 +34,7 @@ impl Jobs {
     /// The jobs whose last run failed or lost its node, whose fire is overdue, or whose runs no node takes.
     pub async fn check(&self) -> Result<Vec<Problem>> {
         let mut jobs = self.all_rows(None).await?;
-        jobs.rows.retain(|row| !row.state.cancelled);
+        let cancelled: Vec<_> = jobs.rows.extract_if(.., |row| row.state.cancelled).collect();
         let scopes = [String::new()];
         let query =
             DueQuery { scopes: Some(&scopes), offset: 0, limit: STORED_SCHEDULES_NAMED, max_bytes: u32::MAX };
@@ -50,6 +50,11 @@ impl Jobs {
             let reasons = [failed(row).or_else(stranded), overdue(row, jobs.now), unclaimed];
             problems
                 .extend(reasons.into_iter().flatten().map(|reason| Problem { job: row.id.clone(), reason }));
+        }
+        // An attempt that was under way when its job was removed can leave a retry behind.
+        for row in cancelled {
+            let reason = counts.get(queues::of_job(&row.id).as_str()).and_then(|stats| unclaimed(stats));
+            problems.extend(reason.map(|reason| Problem { job: row.id, reason }));
         }
         Ok(problems)
     }

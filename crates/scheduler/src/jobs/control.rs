@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, SubsecRound, Utc};
 use tidemill_queue_core::adapter::{Action, ScheduleRow, ScheduleState, ScheduleWrite};
-use tidemill_queue_core::{Filter, Json, MessageId, Status};
+use tidemill_queue_core::{Filter, Json, Limits, MessageId, Status};
 use tidemill_spec::Misfire;
 
 use crate::definition::{Definition, RunRequest};
@@ -48,6 +48,18 @@ impl Jobs {
         };
         Editor::new(&self.queue).change(&id, cancel).await?;
         if id.is_stored() { Ok(()) } else { self.withdraw_waiting_runs(&id).await }
+    }
+
+    /// As [`Queue::set_limits`](tidemill_queue_core::Queue::set_limits), for an operator who may name any queue. That
+    /// of a job keeps the group concurrency of 1 on which its `overlap` rests.
+    pub async fn set_limits(&self, queue: &str, mut limits: Limits) -> Result<()> {
+        if queues::is_of_a_job(queue) && *limits.group_concurrency.get_or_insert(1) != 1 {
+            return Err(Error::invalid(
+                "limits",
+                "a job's queue has a group concurrency of 1; set its `overlap`",
+            ));
+        }
+        Ok(self.queue.set_limits(queue, limits).await?)
     }
 
     /// Runs a job now, under its policy, even if it is paused. Unless its overlap is `allow`, the run waits for

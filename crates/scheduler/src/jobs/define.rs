@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use tidemill_queue_core::Limits;
-use tidemill_queue_core::adapter::{ScheduleRow, ScheduleState, ScheduleWrite, Written, check_name};
+use tidemill_queue_core::adapter::{
+    Action, NewMessage, ScheduleRow, ScheduleState, ScheduleWrite, Written, check_name,
+};
+use tidemill_queue_core::{Filter, Limits, Status, Topic};
 use tidemill_spec::Job;
 
 use crate::definition::{Definition, Draft};
 use crate::edit::{self, Contest, Editor, STEP};
 use crate::fire::plan::{Planner, Report};
-use crate::{Error, JobId, Jobs, Result, queues};
+use crate::{Error, Failure, JobId, Jobs, Result, queues};
 
 impl Jobs {
     /// Makes the enabled ones of `jobs` the whole set of `scope`, and cancels the scope's others.
@@ -23,8 +25,31 @@ impl Jobs {
         for row in stored.iter().filter(|row| !row.state.cancelled && !drafts.contains_key(&row.id)) {
             self.cancel(&row.id).await?;
             tracing::info!(job = row.id.to_string(), "the job is no longer defined, and stops firing");
+            self.give_up_retries(&row.id, notify_failures).await?;
         }
         Ok(())
+    }
+
+    /// No node will take the retries of a removed job, and they would run whenever it came back.
+    async fn give_up_retries(&self, id: &JobId, notify: bool) -> Result<()> {
+        let mut filter = Filter { statuses: vec![Status::Pending], ..Filter::queue(queues::of_job(id)) };
+        loop {
+            let waiting = self.queue.list(&filter).await?;
+            let Some(oldest) = waiting.last() else { return Ok(()) };
+            filter.before = Some(oldest.id);
+            for run in waiting.iter().filter(|run| run.attempts > 0) {
+                let failure = Failure::of_lost_retry(id, run);
+                // The notice goes first, so that a crash cannot lose it. Its key keeps it single if nodes race.
+                if notify {
+                    let idempotency_key = Some(format!("removed:{}", run.id));
+                    let notice = NewMessage { idempotency_key, ..failure.to_message(&self.queue)? };
+                    self.queue.adapter().publish(&[notice], self.queue.options().idempotency_window).await?;
+                    self.queue.wakeups().ring(Topic::Work);
+                }
+                self.queue.adapter().apply(Action::Cancel, &[run.id]).await?;
+                tracing::error!(job = id.to_string(), error = failure.reason, "run failed");
+            }
+        }
     }
 
     /// Stores one job and leaves the rest of its scope alone.

@@ -166,10 +166,15 @@ impl Jobs {
     /// Waits until a run has ended, retries included, and returns its last attempt.
     ///
     /// # Errors
-    /// [`Error::NeverRan`] if it was cancelled or given up before any attempt began.
+    /// [`Error::NeverRan`] if it was cancelled or given up before any attempt began, and
+    /// [`Error::Withdrawn`] if it is not stored.
     pub async fn wait(&self, run: MessageId) -> Result<Execution> {
-        let status = self.queue.wait(run).await?.status;
-        orphans::close(&self.queue, Some(run)).await?;
+        let status = match self.queue.wait(run).await {
+            // Cancelling a job deletes its runs that have not begun.
+            Err(tidemill_queue_core::Error::NotFound(_)) => return Err(Error::Withdrawn(run)),
+            ended => ended?.status,
+        };
+        orphans::close(&self.queue, Some(run), None).await?;
         let last = ledger::last_attempt(&self.queue, run).await?;
         last.map(Execution::new).ok_or(Error::NeverRan { id: run, status })
     }

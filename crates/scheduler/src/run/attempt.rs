@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tidemill_queue_core::adapter::{NewRun, RunEnd, RunRow};
 use tidemill_queue_core::{IncidentKind, Json, Lease, Outcome, Queue};
 use tidemill_spec::JobExecutionStatus;
-use tidemill_worker::{Attempt, Context, Ending, Handler, JobError, JobResult, Settled, Signal};
+use tidemill_worker::{Attempt, Context, Handler, JobError, JobResult, Signal};
 use tokio_util::sync::CancellationToken;
 
 use super::error::Kind;
@@ -37,17 +37,17 @@ struct Runner {
 pub(crate) fn handler(job: JobId, worker: &str, handler: JobHandler) -> Handler<()> {
     let queue = queues::of_job(&job);
     let runner = Arc::new(Runner { job, worker: worker.to_owned(), handler, begun: Mutex::default() });
-    let (timed_out, settled) = (runner.clone(), runner.clone());
+    let timed_out = runner.clone();
     Handler::untyped(queue, move |payload: Json, delivery| runner.clone().deliver(payload, delivery))
         .logs_own_failures()
+        // Otherwise a slow database could time out a run that has no row yet, or whose row says `success`.
+        .times_itself()
         .on_timeout(move |attempt, queue| timed_out.clone().record_timeout(attempt, queue))
-        .on_settled(move |report| settled.clone().report_if_never_begun(report))
 }
 
 impl Runner {
     async fn deliver(self: Arc<Self>, payload: Json, delivery: Context<()>) -> JobResult {
-        let request: RunRequest =
-            payload.decode().map_err(|error| JobError::permanent(format!("not a run of a job: {error}")))?;
+        let (request, refusal) = read_request(&payload, &delivery);
         let put_off = |error| {
             tracing::warn!(job = self.job.to_string(), %error, "cannot record an attempt, so it is put off");
             JobError::snooze(PUT_OFF)
@@ -65,10 +65,10 @@ impl Runner {
         let context = RunContext::new(self.job.clone(), request, delivery.clone());
         self.begun.lock().insert(run.lease, (run.clone(), context.clone()));
         let starts = !delivery.is_cancelled();
-        let mut result = if starts {
-            self.call_handler(&delivery, &context).await
-        } else {
-            Err(RunError::failed("it was stopped before its handler started"))
+        let mut result = match refusal {
+            _ if !starts => Err(RunError::failed("it was stopped before its handler started")),
+            Some(refusal) => Err(refusal),
+            None => delivery.timed(self.call_handler(&delivery, &context)).await,
         };
         let is_cut_short = || starts && delivery.signal() == Some(Signal::Shutdown);
         if is_cut_short() {
@@ -100,33 +100,6 @@ impl Runner {
         }
     }
 
-    /// A run can be given up with no row to report it, as when its time limit passes while the database is away.
-    async fn report_if_never_begun(self: Arc<Self>, settled: Settled) {
-        if !matches!(settled.ending, Ending::Dlq | Ending::Failed) {
-            return;
-        }
-        let delivery = &*settled.attempt;
-        let reason = settled.error.as_ref().map(ToString::to_string).unwrap_or_default();
-        let status = if settled.timed_out { JobExecutionStatus::Timeout } else { JobExecutionStatus::Failed };
-        let end = ledger::ending(status, Some(&format!("no attempt could begin: {reason}")));
-        let report = || async {
-            let last = ledger::last_attempt(delivery.queue(), delivery.id()).await?;
-            let counted = last.filter(|row| !row.end.as_ref().is_some_and(|(_, end)| end.handed_back));
-            if counted.is_some_and(|row| row.run.attempt == delivery.attempt()) {
-                return Ok(());
-            }
-            let request = delivery.payload().decode::<RunRequest>().unwrap_or(RunRequest {
-                scheduled_for: delivery.delivery().scheduled_for,
-                trigger: Trigger::Manual,
-                data: None,
-            });
-            ledger::give_up_unbegun(delivery.queue(), &self.new_run(delivery, &request), &end).await
-        };
-        if let Err(error) = persist(delivery, report).await {
-            tracing::error!(job = self.job.to_string(), %error, "cannot report a run that was given up");
-        }
-    }
-
     fn new_run(&self, delivery: &Attempt, request: &RunRequest) -> NewRun {
         NewRun {
             job: self.job.clone(),
@@ -135,6 +108,18 @@ impl Runner {
             scheduled_for: request.scheduled_for,
             trigger: request.trigger.as_str().to_owned(),
             worker: self.worker.clone(),
+        }
+    }
+}
+
+/// A message that is not a run still gets an attempt, since the notice of a failure commits with the row's end.
+fn read_request(payload: &Json, delivery: &Attempt) -> (RunRequest, Option<RunError>) {
+    match payload.decode::<RunRequest>() {
+        Ok(request) => (request, None),
+        Err(error) => {
+            let scheduled_for = delivery.delivery().scheduled_for;
+            let stand_in = RunRequest { scheduled_for, trigger: Trigger::Manual, data: None };
+            (stand_in, Some(RunError::permanent(format!("not a run of a job: {error}"))))
         }
     }
 }

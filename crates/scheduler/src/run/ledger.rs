@@ -1,7 +1,5 @@
 //! Ends the rows of attempts. Whoever ends a row first decides its status, and is the one to report it.
 
-use std::time::Duration;
-
 use tidemill_queue_core::adapter::{NewMessage, NewRun, RunEnd, RunFilter, RunRow, clean_error};
 use tidemill_queue_core::{MessageId, Queue, Topic};
 use tidemill_spec::JobExecutionStatus;
@@ -54,16 +52,6 @@ pub(super) async fn close(queue: &Queue, run: &NewRun, end: &RunEnd, sequel: Seq
         queue.wakeups().ring(Topic::Work);
     }
     Ok(closed)
-}
-
-/// Reports a run that is out of attempts although its last one has no row.
-pub(super) async fn give_up_unbegun(queue: &Queue, run: &NewRun, end: &RunEnd) -> Result<()> {
-    if let Some(notice) = notice(queue, run, end).await? {
-        queue.adapter().publish(&[notice], Duration::ZERO).await?;
-        queue.wakeups().ring(Topic::Work);
-    }
-    report(run, end, Sequel::GiveUp);
-    Ok(())
 }
 
 async fn notice(queue: &Queue, run: &NewRun, end: &RunEnd) -> Result<Option<NewMessage>> {

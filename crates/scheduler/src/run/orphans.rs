@@ -14,14 +14,17 @@ use crate::Result;
 const RETENTION: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 const EVERY: Duration = Duration::from_secs(10);
 const STEP: u32 = 1000;
-/// After an outage a live holder renews its lapsed lease well within this.
+/// While the database takes writes, a live holder renews its lapsed lease well within this.
 const LAPSED_FOR_GOOD: TimeDelta = TimeDelta::minutes(1);
 
 /// Keeps the history in shape until dropped.
 pub(crate) async fn maintain(queue: Queue) {
+    // Nobody can renew through an outage. So leases are judged as of the last round that could write, since when
+    // their holders have had time.
+    let mut wrote_at = None;
     loop {
-        match tidy(&queue).await {
-            Ok(()) => {}
+        match tidy(&queue, wrote_at).await {
+            Ok(now) => wrote_at = Some(now),
             Err(error) if error.is_transient() => tracing::debug!(%error, "upkeep of job history must wait"),
             Err(error) => tracing::warn!(%error, "upkeep of job history failed"),
         }
@@ -29,17 +32,23 @@ pub(crate) async fn maintain(queue: Queue) {
     }
 }
 
-pub(crate) async fn tidy(queue: &Queue) -> Result<()> {
-    close(queue, None).await?;
+/// Returns when it ended, by the clock of the storage.
+pub(crate) async fn tidy(queue: &Queue, as_of: Option<DateTime<Utc>>) -> Result<DateTime<Utc>> {
+    close(queue, None, as_of).await?;
     while queue.adapter().sweep_runs(RETENTION, STEP).await? == STEP {
         tokio::task::yield_now().await;
     }
-    Ok(())
+    Ok(queue.adapter().now().await?)
 }
 
 /// Ends the `running` attempts, of one run or of all, whose message has moved on without them. Usually the next
 /// delivery does that, but none comes for a message that was cancelled or given up, or that no node can run.
-pub(crate) async fn close(queue: &Queue, message: Option<MessageId>) -> Result<()> {
+/// A lease counts as lost only if it had long lapsed by `as_of`.
+pub(crate) async fn close(
+    queue: &Queue,
+    message: Option<MessageId>,
+    as_of: Option<DateTime<Utc>>,
+) -> Result<()> {
     let status = Some(JobExecutionStatus::Running.as_str().to_owned());
     let mut filter = RunFilter { status, message, limit: STEP, ..RunFilter::default() };
     loop {
@@ -49,22 +58,22 @@ pub(crate) async fn close(queue: &Queue, message: Option<MessageId>) -> Result<(
         let mut ids: Vec<_> = running.iter().map(|row| row.run.lease.id).collect();
         ids.sort_unstable();
         ids.dedup();
-        let now = queue.adapter().now().await?;
         let records: HashMap<_, _> =
             queue.adapter().get(&ids).await?.into_iter().map(|it| (it.id, it)).collect();
         for row in &running {
-            if let Some((end, sequel)) = verdict(row, records.get(&row.run.lease.id), now) {
+            if let Some((end, sequel)) = verdict(row, records.get(&row.run.lease.id), as_of) {
                 ledger::close(queue, &row.run, &end, sequel).await?;
             }
         }
     }
 }
 
-fn verdict(row: &RunRow, message: Option<&Record>, now: DateTime<Utc>) -> Option<(RunEnd, Sequel)> {
+fn verdict(row: &RunRow, message: Option<&Record>, as_of: Option<DateTime<Utc>>) -> Option<(RunEnd, Sequel)> {
     let failed = |error, sequel| Some((ledger::ending(JobExecutionStatus::Failed, Some(error)), sequel));
     let Some(message) = message else { return failed(NODE_LOST, Sequel::Cancelled) };
+    let lapsed_for = as_of.zip(message.locked_until).map(|(at, until)| at - until);
     match message.status {
-        Status::Running if message.locked_until.is_none_or(|until| now - until < LAPSED_FOR_GOOD) => None,
+        Status::Running if lapsed_for.is_none_or(|time| time < LAPSED_FOR_GOOD) => None,
         Status::Running | Status::Pending => {
             failed(NODE_LOST, Sequel::of_attempt(row.run.attempt, message.max_attempts))
         }

@@ -16,10 +16,11 @@ on_every_adapter!(
     a_node_that_dies_in_an_attempt_uses_it_up,
     a_node_that_dies_outside_an_attempt_costs_nothing,
     no_number_of_lapses_before_an_attempt_gives_a_run_up,
-    a_run_that_is_given_up_without_an_attempt_is_reported,
+    a_message_that_is_not_a_run_fails_an_attempt_and_is_reported,
     the_check_names_a_run_whose_node_died_with_none_left,
     every_retry_may_be_spent_on_a_dying_node,
     no_attempt_stays_running_when_nobody_takes_over,
+    holders_get_time_to_renew_after_a_long_outage,
     a_fire_is_not_lost_to_the_run_of_a_dead_node,
     history_is_kept_for_thirty_days,
 );
@@ -152,14 +153,14 @@ async fn no_number_of_lapses_before_an_attempt_gives_a_run_up(rig: &Rig) -> Test
     Ok(())
 }
 
-async fn a_run_that_is_given_up_without_an_attempt_is_reported(rig: &Rig) -> TestResult {
+async fn a_message_that_is_not_a_run_fails_an_attempt_and_is_reported(rig: &Rig) -> TestResult {
     let node = rig.node_with(minutely("job")).await?;
     rig.queue().publish_to("job:app/job", "not a run").await?;
     node.start().await?;
     until(async || Ok(!rig.failures.lock().is_empty())).await?;
     node.stop().await?;
     assert!(matches!(&rig.failures.lock()[..], [it] if it.job == "job" && it.reason.contains("not a run")));
-    assert!(rig.outcomes("job").await?.is_empty());
+    assert_eq!(rig.outcomes("job").await?, ["1 failed"]);
     Ok(())
 }
 
@@ -206,6 +207,24 @@ async fn no_attempt_stays_running_when_nobody_takes_over(rig: &Rig) -> TestResul
     bystander.run_until_idle().await?;
     assert_eq!(rig.outcomes("unserved").await?, ["1 failed"]);
     assert_eq!(rig.queue().queue_size("job-failures:app").await?, 1);
+    Ok(())
+}
+
+async fn holders_get_time_to_renew_after_a_long_outage(rig: &Rig) -> TestResult {
+    rig.jobs.define("app", &[minutely("cancelled").build()?, minutely("live").build()?], true).await?;
+    let cancelled = rig.jobs.trigger("cancelled", None).await?;
+    rig.jobs.trigger("live", None).await?;
+    claim_and_die(rig, "cancelled", true).await?;
+    claim_and_die(rig, "live", true).await?;
+    rig.queue().cancel(cancelled).await?;
+    rig.advance(HOUR).await?;
+
+    let bystander = tidemill_scheduler::Scheduler::new(rig.queue());
+    bystander.start().await?;
+    // The upkeep takes the newest attempt first, so by then it has passed the other.
+    until(async || Ok(rig.outcomes("cancelled").await? == ["1 failed"])).await?;
+    bystander.stop().await?;
+    assert_eq!(rig.outcomes("live").await?, ["1 running"]);
     Ok(())
 }
 

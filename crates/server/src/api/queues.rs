@@ -74,7 +74,7 @@ pub(super) async fn set_limits(
     Path(queue): Path<QueueName>,
     Body(NewLimits(limits)): Body<NewLimits>,
 ) -> Answer<QueueSettings> {
-    app.queue.set_limits(&queue, limits).await?;
+    app.jobs.set_limits(&queue, limits).await?;
     Ok(app.queue.settings(&queue).await?.into())
 }
 

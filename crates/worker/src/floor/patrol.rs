@@ -40,6 +40,10 @@ impl Floor {
                 None => {}
                 Some(deadline) if now < deadline => _ = keep_earliest(next_patrol, deadline),
                 Some(_) if !running.timed_out => {
+                    if let Some(later) = running.call.first.own_deadline(now) {
+                        keep_earliest(next_patrol, *running.deadline.insert(later));
+                        continue;
+                    }
                     running.timed_out = true;
                     running.call.raise(Signal::Timeout);
                     findings.timed_out.extend(running.call.attempts().cloned());

@@ -50,7 +50,7 @@ async fn nothing_is_claimed_while_outcomes_cannot_be_stored() {
 #[tokio::test]
 async fn claiming_stops_while_too_many_outcomes_wait() {
     let (queue, faults) = faulty();
-    publish(&queue, "q", 12_000).await;
+    publish(&queue, "q", 30_000).await;
     faults.settle.set(Fault::Stall);
     let worker = Worker::new(&queue, Probe::new()).concurrency(8).heartbeat_interval(ms(50));
     let count = async |_, cx: Context<Probe>| {
@@ -60,9 +60,12 @@ async fn claiming_stops_while_too_many_outcomes_wait() {
     worker.subscribe("q", count).unwrap();
     worker.state().started(2000).await;
     faults.renew.called_again(6).await;
-    assert!(worker.state().starts() < 7000);
+    assert!(
+        worker.state().starts() < 17_500,
+        "at most seven batches: four unstored, two ready and one on its way"
+    );
     faults.settle.set(Fault::None);
-    until(async || worker.tally().completed == 12_000).await;
+    until(async || worker.tally().completed == 30_000).await;
 }
 
 #[tokio::test]

@@ -58,6 +58,32 @@ async fn an_abandoned_handler_runs_on_but_holds_nothing_and_changes_nothing() {
 }
 
 #[tokio::test]
+async fn a_handler_that_times_itself_times_out_only_in_its_timed_work() {
+    for hangs in [false, true] {
+        let (queue, faults) = faulty();
+        queue.publish_to("q", &0).attempts(1).await.unwrap();
+        let handler = Handler::untyped("q", move |_: Json, cx: Context| {
+            let faults = faults.clone();
+            async move {
+                // Thirty heartbeats take longer than the limit.
+                faults.renew.called_again(30).await;
+                let work = async {
+                    if hangs {
+                        cx.cancelled().await;
+                    }
+                };
+                cx.timed(work).await;
+                faults.renew.called_again(30).await;
+                Ok(())
+            }
+        });
+        let worker = Worker::new(&queue, ()).handler(handler.timeout(ms(200)).times_itself());
+        let tally = soon(worker.heartbeat_interval(ms(10)).run_until_idle()).await.unwrap();
+        assert_eq!((tally.completed, tally.timed_out), (u64::from(!hangs), u64::from(hangs)));
+    }
+}
+
+#[tokio::test]
 async fn a_handler_may_ask_to_be_dropped_when_abandoned() {
     let queue = MemoryQueue::new();
     publish_one(&queue).await;
