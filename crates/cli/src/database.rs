@@ -20,9 +20,20 @@ impl Global {
         Ok(database)
     }
 
+    /// As `open_to_write`, for a command that is meant for what is there already. In the wrong folder it would seem
+    /// to have worked.
+    pub(crate) async fn open_to_operate(&self) -> Result<Database> {
+        let missing = self.missing_file()?;
+        let database = self.open_to_write().await?;
+        if let Some(file) = missing {
+            tracing::warn!("there was no database at {}, so this is a new and empty one", file.display());
+        }
+        Ok(database)
+    }
+
     /// Changes nothing. A database that is not up to date is refused here, before any work starts.
     pub(crate) async fn open_to_read(&self) -> Result<Database> {
-        if let Some(file) = self.sqlite_file()?.filter(|file| !file.exists()) {
+        if let Some(file) = self.missing_file()? {
             bail!(
                 "there is no database at {}; name one with --db, or create it with `migrate db`",
                 file.display()
@@ -31,6 +42,13 @@ impl Global {
         let database = Database::connect_existing(&self.db).await?;
         database.adapter().settings().await?;
         Ok(database)
+    }
+
+    /// The file, if the database is SQLite and is yet to be made.
+    pub(crate) fn missing_file(&self) -> Result<Option<PathBuf>> {
+        let Some(file) = self.sqlite_file()? else { return Ok(None) };
+        let exists = file.try_exists().with_context(|| format!("cannot open {}", file.display()))?;
+        Ok((!exists).then_some(file))
     }
 
     /// The file, which need not exist, if the database is SQLite.

@@ -1,7 +1,9 @@
 #![doc = include_str!("../README.md")]
 
+mod arguments;
 mod commands;
 mod database;
+mod log_thread;
 mod logging;
 mod node;
 mod output;
@@ -10,6 +12,7 @@ mod signals;
 use std::process::ExitCode;
 use std::sync::LazyLock;
 
+use chrono::Utc;
 use clap::Parser;
 use tidemill_queue_db::redact;
 use tidemill_stack::Report;
@@ -58,7 +61,10 @@ struct Reported;
 /// after wrong usage.
 pub fn main() -> ExitCode {
     match Cli::try_parse() {
-        Ok(cli) => execute(cli).map_or_else(|error| report(&error), |()| ExitCode::SUCCESS),
+        Ok(cli) => {
+            let format = cli.global.log_format;
+            execute(cli).map_or_else(|error| report(&error, format), |()| ExitCode::SUCCESS)
+        }
         Err(help) if !help.use_stderr() => help.exit(),
         Err(usage) => {
             output::note(without_passwords(usage.to_string()).trim_end());
@@ -68,7 +74,7 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(Cli { command, global }: Cli) -> anyhow::Result<()> {
-    logging::start(global.log_format, command.log_level())?;
+    let _log = logging::start(global.log_format, command.log_level())?;
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(command.run(&global));
     // An abandoned handler may never end, so the process does not wait for what is left.
@@ -76,8 +82,10 @@ fn execute(Cli { command, global }: Cli) -> anyhow::Result<()> {
     result
 }
 
-fn report(error: &anyhow::Error) -> ExitCode {
+fn report(error: &anyhow::Error, format: LogFormat) -> ExitCode {
     if let Some(faults) = error.downcast_ref::<Report>() {
+        output::note(faults);
+    } else if let Some(tidemill_stack::Error::File(faults)) = error.downcast_ref() {
         output::note(faults);
     } else if !error.is::<Reported>() {
         let mut text = error.to_string();
@@ -89,7 +97,13 @@ fn report(error: &anyhow::Error) -> ExitCode {
         if let Some(error) = error.downcast_ref::<tidemill_queue_db::Error>() {
             text += &format!(" ({})", error.code());
         }
-        output::note(format_args!("error: {}", without_passwords(text)));
+        let text = without_passwords(text);
+        match format {
+            LogFormat::Text => output::note(format_args!("error: {text}")),
+            LogFormat::Json => {
+                output::note(serde_json::json!({"timestamp": Utc::now(), "level": "ERROR", "message": text}));
+            }
+        }
     }
     ExitCode::FAILURE
 }

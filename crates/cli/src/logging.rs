@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use chrono::{SecondsFormat, Utc};
+use tracing::level_filters::LevelFilter;
 use tracing::{Event, Subscriber};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::field::MakeExt;
@@ -11,6 +12,7 @@ use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, FormattedFields};
 use tracing_subscriber::registry::LookupSpan;
 
+use crate::log_thread::LogThread;
 use crate::output::escape;
 
 const LEVEL_VARIABLE: &str = "TIDEMILL_LOG";
@@ -21,13 +23,12 @@ pub(crate) enum LogFormat {
     Json,
 }
 
-pub(crate) fn start(format: LogFormat, default_level: &str) -> anyhow::Result<()> {
-    let levels = std::env::var(LEVEL_VARIABLE).unwrap_or_else(|_| format!("{default_level},sqlx=error"));
-    let filter =
-        EnvFilter::try_new(levels).with_context(|| format!("{LEVEL_VARIABLE} is not a log filter"))?;
-    // Left on, a closed standard error would be reported on standard error, which panics.
-    let log = tracing_subscriber::fmt().log_internal_errors(false);
-    let log = log.with_env_filter(filter).with_writer(std::io::stderr);
+/// The log is complete once the result has been dropped.
+pub(crate) fn start(format: LogFormat, default_level: &str) -> anyhow::Result<LogThread> {
+    let filter = filter(default_level).with_context(|| format!("{LEVEL_VARIABLE} is not a log filter"))?;
+    let thread = LogThread::start()?;
+    let lines = thread.lines.clone();
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(move || lines.clone());
     match format {
         LogFormat::Json => log.json().flatten_event(true).init(),
         LogFormat::Text => {
@@ -43,7 +44,19 @@ pub(crate) fn start(format: LogFormat, default_level: &str) -> anyhow::Result<()
             log.with_ansi(false).fmt_fields(fields.delimited(" ")).event_format(Line).init();
         }
     }
-    Ok(())
+    Ok(thread)
+}
+
+fn filter(default_level: &str) -> anyhow::Result<EnvFilter> {
+    let given = std::env::var(LEVEL_VARIABLE).unwrap_or_default();
+    let levels = if given.trim().is_empty() { default_level } else { given.trim() };
+    // Any other word would be taken for the name of a module, and silence all the rest.
+    for word in levels.split(',').filter(|word| !word.is_empty() && !word.contains('=')) {
+        let is_level = word.parse::<LevelFilter>().is_ok();
+        ensure!(is_level, "{word:?} is not a level; use off, error, warn, info, debug or trace");
+    }
+    // The driver's warnings can quote a password.
+    Ok(EnvFilter::try_new(format!("sqlx=error,{levels}"))?)
 }
 
 /// What happened comes first, then the attempt that it happened in.

@@ -38,6 +38,6 @@ pub(crate) fn check(rows: &[(i64, i64)]) -> Result<()> {
     let problem =
         if applied.is_empty() { "has no Tidemill tables" } else { "has Tidemill migrations pending" };
     Err(Error::Schema(format!(
-        "the database {problem}; run `tidemill migrate` or call `migrate()` on the queue"
+        "the database {problem}; run `tidemill migrate db` or call `migrate()` on the queue"
     )))
 }

@@ -17,9 +17,10 @@ pub(crate) enum Args {
 }
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("which").required(true).args(["ids", "all"]))]
 pub(crate) struct Selection {
     /// The dead letters
-    #[arg(value_name = "ID", required_unless_present = "all", conflicts_with_all = ["all", "queue", "group"])]
+    #[arg(value_name = "ID", conflicts_with_all = ["queue", "group"])]
     ids: Vec<String>,
     /// Every dead letter, or every one that --queue and --group select
     #[arg(long)]
@@ -61,7 +62,7 @@ impl Selection {
         to_all: impl AsyncFn(&Queue, Filter) -> tidemill_queue_db::Result<u64>,
     ) -> Result<()> {
         let ids = self.ids.iter().map(|id| id.parse()).collect::<Result<Vec<MessageId>, _>>()?;
-        let database = global.open_to_write().await?;
+        let database = global.open_to_operate().await?;
         let (mut changed, mut refused) = (0, false);
         if self.all {
             let filter = Filter { queue: self.queue, group: self.group, ..Filter::default() };

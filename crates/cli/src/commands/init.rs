@@ -3,7 +3,7 @@ use std::io::{ErrorKind, Write};
 
 use anyhow::{Context, Result, bail};
 
-use crate::output;
+use crate::{Global, output};
 
 const FILE: &str = "stack.yaml";
 
@@ -11,7 +11,7 @@ const FILE: &str = "stack.yaml";
 pub(crate) struct Args {}
 
 impl Args {
-    pub(crate) fn run(self) -> Result<()> {
+    pub(crate) fn run(self, global: &Global) -> Result<()> {
         let folder = std::env::current_dir().context("cannot find the current folder")?;
         let stack = tidemill_stack::starter_stack(&folder.file_name().unwrap_or_default().to_string_lossy());
         match File::create_new(FILE).and_then(|mut file| file.write_all(stack.as_bytes())) {
@@ -19,6 +19,9 @@ impl Args {
                 bail!("{FILE} already exists; it is unchanged")
             }
             written => written.with_context(|| format!("cannot write {FILE}"))?,
+        }
+        if global.json {
+            return output::json(&serde_json::json!({ "file": FILE }));
         }
         output::line(format_args!("wrote {FILE}; start it with `tidemill run {FILE}`"))
     }

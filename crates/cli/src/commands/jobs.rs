@@ -130,7 +130,7 @@ impl Name {
         verb: &str,
         change: impl AsyncFnOnce(&Jobs, &tidemill_scheduler::JobId) -> tidemill_scheduler::Result<()>,
     ) -> Result<()> {
-        let jobs = Jobs::new(&*global.open_to_write().await?);
+        let jobs = Jobs::new(&*global.open_to_operate().await?);
         let id = jobs.get(self.name).await?.id();
         change(&jobs, &id).await?;
         if global.json {
@@ -144,7 +144,7 @@ impl Name {
 impl RunNow {
     async fn run(self, global: &Global, trigger: Trigger) -> Result<()> {
         let data = self.data.map(|text| text.parse::<Json>()).transpose().context("cannot use the data")?;
-        let jobs = Jobs::new(&*global.open_to_write().await?);
+        let jobs = Jobs::new(&*global.open_to_operate().await?);
         let id = match trigger {
             Trigger::Replay => jobs.replay(&self.job.name, data).await?,
             _ => jobs.trigger(&self.job.name, data).await?,

@@ -63,7 +63,7 @@ impl Args {
         match self {
             Self::Show(id) => show(&*global.open_to_read().await?, id.parse()?, global).await,
             Self::Cancel(id) => {
-                let (id, database) = (id.parse()?, global.open_to_write().await?);
+                let (id, database) = (id.parse()?, global.open_to_operate().await?);
                 database.cancel(id).await?;
                 show(&database, id, global).await
             }

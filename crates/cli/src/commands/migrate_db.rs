@@ -54,7 +54,7 @@ impl Args {
 }
 
 async fn status(global: &Global) -> Result<MigrationStatus> {
-    if global.sqlite_file()?.is_some_and(|file| !file.exists()) {
+    if global.missing_file()?.is_some() {
         // A file that is yet to be made lacks what an empty one does.
         let folder = TempDir::new()?;
         return Ok(scratch_sqlite(&folder).migration_status().await?);

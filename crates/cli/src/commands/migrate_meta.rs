@@ -15,7 +15,7 @@ pub(crate) struct Args {
     #[arg(long)]
     write: bool,
     /// YAML, JSON or TOML files, each holding a stack, a job or a mapping
-    #[arg(required = true, value_name = "FILE")]
+    #[arg(required = true, value_name = "FILE", value_parser = crate::arguments::file())]
     files: Vec<PathBuf>,
 }
 

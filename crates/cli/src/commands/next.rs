@@ -10,7 +10,7 @@ use crate::{Global, Reported, output};
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// A stack file
-    #[arg(required_unless_present = "cron", conflicts_with = "cron")]
+    #[arg(required_unless_present = "cron", conflicts_with = "cron", value_parser = crate::arguments::file())]
     stack: Option<PathBuf>,
     /// One of its jobs [default: all]
     job: Option<String>,

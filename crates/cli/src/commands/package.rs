@@ -13,6 +13,7 @@ pub(crate) enum Args {
     /// Store a stack of body and pull jobs in the database, for every node to run
     Install {
         /// The stack file; it replaces an installed package with the same manifest.id
+        #[arg(value_parser = crate::arguments::file())]
         file: PathBuf,
     },
     /// List the installed packages
@@ -44,7 +45,7 @@ impl Args {
                 output::table(&["ID", "NAME", "VERSION", "INSTALLED", "JOBS"], packages.into_iter().map(row))
             }
             Self::Uninstall { id } => {
-                Packages::of(&global.open_to_write().await?).await?.uninstall(&id).await?;
+                Packages::of(&global.open_to_operate().await?).await?.uninstall(&id).await?;
                 output::changed(global.json, "uninstalled", 1, "package")
             }
         }

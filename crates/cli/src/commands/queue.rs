@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tidemill_queue_db::{Filter, Limits, Queue, Rate};
+use tidemill_scheduler::Jobs;
 
 use crate::{Global, output};
 
@@ -61,7 +62,7 @@ impl Args {
         {
             return show(&*global.open_to_read().await?, &args.name.queue, global).await;
         }
-        let database = global.open_to_write().await?;
+        let database = global.open_to_operate().await?;
         match self {
             Self::Pause(Name { queue }) => {
                 database.pause(&queue).await?;
@@ -82,7 +83,7 @@ impl Args {
                 let queue = &args.name.queue;
                 let kept =
                     if args.clear { Limits::default() } else { database.settings(queue).await?.limits };
-                database.set_limits(queue, args.on_top_of(kept)).await?;
+                Jobs::new(&database).set_limits(queue, args.on_top_of(kept)).await?;
                 show(&database, queue, global).await
             }
         }

@@ -1,7 +1,6 @@
 //! `tidemill run`
 
 use std::net::SocketAddr;
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -10,24 +9,26 @@ use tidemill_queue_db::redact;
 use tidemill_scheduler::JobInfo;
 use tidemill_stack::{Deployment, Node};
 
+use super::serve::Door;
 use crate::node::NodeOptions;
 use crate::signals::Signals;
-use crate::{Global, output};
+use crate::{Global, arguments, output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The stack file; without one, only the installed packages run
+    #[arg(value_parser = arguments::file())]
     stack: Option<PathBuf>,
     /// What the names of its jobs are scoped to [default: manifest.id, else the file's stem]
     #[arg(long, value_name = "ID", requires = "stack")]
     stack_id: Option<String>,
     /// How many jobs may run here at once
-    #[arg(long, value_name = "N", default_value = "16")]
-    concurrency: NonZeroUsize,
+    #[arg(long, value_name = "N", default_value = "16", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    concurrency: u32,
     #[command(flatten)]
     node: NodeOptions,
     /// Also serve the API and the dashboard at this address
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", value_parser = arguments::address)]
     listen: Option<SocketAddr>,
 }
 
@@ -35,8 +36,13 @@ impl Args {
     pub(crate) async fn run(self, global: &Global) -> Result<()> {
         let deployment = self.stack.as_ref().map(Deployment::read).transpose()?;
         deployment.iter().try_for_each(Deployment::check_standalone)?;
+        // Before the jobs are stored, since a start that is refused must not replace those of the running nodes.
+        let door = match self.listen {
+            Some(address) => Some(Door::open(address).await?),
+            None => None,
+        };
         let database = self.node.open(global).await?;
-        let mut builder = Node::builder(&database).concurrency(self.concurrency.get());
+        let mut builder = Node::builder(&database).concurrency(self.concurrency as usize);
         if let Some(deployment) = deployment {
             let id = self.stack_id.unwrap_or_else(|| deployment.id().to_owned());
             builder = builder.stack(deployment.with_id(id));
@@ -45,10 +51,7 @@ impl Args {
 
         let mut signals = Signals::listen()?;
         introduce(&node, global).await?;
-        let listening = match self.listen {
-            Some(address) => Some(super::serve::listen(&database, address).await?),
-            None => None,
-        };
+        let listening = door.map(|door| door.serve(&database)).transpose()?;
         node.start().await?;
         tracing::info!("running; stop with Ctrl-C");
         tokio::select! {

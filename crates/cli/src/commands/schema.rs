@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use tidemill_spec::{json_schema, quoted, schema_names};
 
-use crate::output;
+use crate::{Global, output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -19,12 +19,11 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) fn run(self) -> Result<()> {
-        match self.dir {
-            None => output::verbatim(&text(&self.name)?),
-            Some(folder) if self.check => check(&folder),
-            Some(folder) => write(&folder),
-        }
+    pub(crate) fn run(self, global: &Global) -> Result<()> {
+        let Some(folder) = self.dir else { return output::verbatim(&text(&self.name)?) };
+        let verb =
+            if self.check { check(&folder).map(|()| "checked") } else { write(&folder).map(|()| "wrote") };
+        output::changed(global.json, verb?, schema_names().count() as u64, "schema")
     }
 }
 
@@ -48,7 +47,7 @@ fn write(folder: &Path) -> Result<()> {
         let path = path(folder, name);
         fs::write(&path, text(name)?).with_context(|| format!("cannot write {}", path.display()))?;
     }
-    output::line(format_args!("wrote {} schemas to {}", schema_names().count(), folder.display()))
+    Ok(())
 }
 
 fn check(folder: &Path) -> Result<()> {
@@ -61,5 +60,5 @@ fn check(folder: &Path) -> Result<()> {
         }
     }
     ensure!(stale.is_empty(), "missing or out of date: {}; run this again without --check", stale.join(", "));
-    output::line(format_args!("the schemas in {} are up to date", folder.display()))
+    Ok(())
 }

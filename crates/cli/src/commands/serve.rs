@@ -29,15 +29,16 @@ const UPKEEP_EVERY: Duration = Duration::from_secs(5);
 )]
 pub(crate) struct Args {
     /// The address to listen on
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7878")]
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7878", value_parser = crate::arguments::address)]
     listen: SocketAddr,
 }
 
 impl Args {
     pub(crate) async fn run(self, global: &Global) -> Result<()> {
+        let door = Door::open(self.listen).await?;
         let database = global.open_to_write().await?;
         let mut signals = Signals::listen()?;
-        let listening = listen(&database, self.listen).await?;
+        let listening = door.serve(&database)?;
         signals.next().await;
         tokio::select! {
             stopped = listening.stop() => stopped,
@@ -59,43 +60,59 @@ impl Listening {
     }
 }
 
-/// Starts the server and says how to sign in. Workers that start after this show in its metrics.
-pub(crate) async fn listen(queue: &Queue, address: SocketAddr) -> Result<Listening> {
-    let given = variable(TOKEN)?;
-    let token = given.clone().unwrap_or_else(|| hex::encode(rand::random::<[u8; 24]>()));
-    let auth = Auth::token(&token).with_context(|| format!("cannot use {TOKEN}"))?;
-    let auth = match variable(READ_TOKEN)? {
-        Some(read_only) => {
-            Auth::tokens(&token, read_only).with_context(|| format!("cannot use {READ_TOKEN}"))?
+/// A bound socket, and who may come in.
+pub(crate) struct Door {
+    listener: TcpListener,
+    auth: Auth,
+    /// The token, if it was made for this run.
+    own_token: Option<String>,
+}
+
+impl Door {
+    pub(crate) async fn open(address: SocketAddr) -> Result<Self> {
+        let given = variable(TOKEN)?;
+        let token = given.clone().unwrap_or_else(|| hex::encode(rand::random::<[u8; 24]>()));
+        let auth = Auth::token(&token).with_context(|| format!("cannot use {TOKEN}"))?;
+        let auth = match variable(READ_TOKEN)? {
+            Some(read_only) => {
+                Auth::tokens(&token, read_only).with_context(|| format!("cannot use {READ_TOKEN}"))?
+            }
+            None => auth,
+        };
+        let listener =
+            TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+        if !address.ip().is_loopback() {
+            tracing::warn!("{address} is open to the network without TLS; put a proxy that adds it in front");
+            if token.len() < SHORTEST_SAFE_TOKEN {
+                tracing::warn!(
+                    "{TOKEN} is short enough to be guessed; use at least {SHORTEST_SAFE_TOKEN} characters"
+                );
+            }
         }
-        None => auth,
-    };
-    let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
-    let mut reachable = listener.local_addr()?;
-    if !address.ip().is_loopback() {
-        tracing::warn!("{reachable} is open to the network without TLS; put a proxy that adds it in front");
-        if token.len() < SHORTEST_SAFE_TOKEN {
-            tracing::warn!(
-                "{TOKEN} is short enough to be guessed; use at least {SHORTEST_SAFE_TOKEN} characters"
-            );
-        }
-    }
-    if address.ip().is_unspecified() {
-        reachable.set_ip(Ipv4Addr::LOCALHOST.into());
+        Ok(Self { listener, auth, own_token: given.is_none().then_some(token) })
     }
 
-    let recorded = record_metrics()?;
-    let server = Server::new(queue, auth).with_metrics(move || recorded.render());
-    let (stop, stopped) = oneshot::channel();
-    let serving = tokio::spawn(server.serve(listener, async { stopped.await.unwrap_or(()) }));
+    /// Starts the server and says how to sign in. Workers that start after this show in its metrics.
+    pub(crate) fn serve(self, queue: &Queue) -> Result<Listening> {
+        let Self { listener, auth, own_token } = self;
+        let mut reachable = listener.local_addr()?;
+        if reachable.ip().is_unspecified() {
+            reachable.set_ip(Ipv4Addr::LOCALHOST.into());
+        }
 
-    tracing::info!("serving the dashboard and the API at http://{reachable}");
-    if given.is_none() {
-        // Not logged: the link must show at every log level, and a token has no place among log fields.
-        output::note(format!("{TOKEN} is not set, so this run has a token of its own. Sign in at"));
-        output::note(format!("  http://{reachable}/sign-in?token={token}"));
+        let recorded = record_metrics()?;
+        let server = Server::new(queue, auth).with_metrics(move || recorded.render());
+        let (stop, stopped) = oneshot::channel();
+        let serving = tokio::spawn(server.serve(listener, async { stopped.await.unwrap_or(()) }));
+
+        tracing::info!("serving the dashboard and the API at http://{reachable}");
+        if let Some(token) = own_token {
+            // Not logged: the link must show at every log level, and a token has no place among log fields.
+            output::note(format!("{TOKEN} is not set, so this run has a token of its own. Sign in at"));
+            output::note(format!("  http://{reachable}/sign-in?token={token}"));
+        }
+        Ok(Listening { stop, serving })
     }
-    Ok(Listening { stop, serving })
 }
 
 fn variable(name: &str) -> Result<Option<String>> {

@@ -10,7 +10,7 @@ use crate::{Global, Reported, output};
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// YAML, JSON or TOML files
-    #[arg(required = true, value_name = "FILE")]
+    #[arg(required = true, value_name = "FILE", value_parser = crate::arguments::file())]
     files: Vec<PathBuf>,
     /// What each file holds
     #[arg(long = "as", value_name = "KIND", default_value = "stack")]

@@ -2,10 +2,10 @@
 
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use tidemill_queue_db::{Filter, Status, redact};
+use tidemill_queue_db::{Filter, Queue, Status, redact};
 use tidemill_stack::Program;
 use tidemill_worker::Worker;
 
@@ -14,6 +14,7 @@ use crate::signals::Signals;
 use crate::{Global, output};
 
 const EMPTINESS_POLL: Duration = Duration::from_millis(50);
+const EXPLAIN_AFTER: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -62,8 +63,13 @@ impl Args {
 /// Resolves once no message of `queue` is pending or running, on any node.
 async fn emptied(worker: &Worker, queue: &str) -> Result<()> {
     let live = Filter { statuses: vec![Status::Pending, Status::Running], limit: 1, ..Filter::queue(queue) };
+    let mut explain_at = Some(Instant::now() + EXPLAIN_AFTER);
     loop {
         if worker.active_job_count() == 0 {
+            if explain_at.take_if(|at| *at <= Instant::now()).is_some() {
+                // It is only a courtesy, and the look below meets any failure too.
+                _ = explain_wait(worker.queue(), queue).await;
+            }
             match worker.queue().adapter().find(&live, true).await {
                 Ok(found) if found.is_empty() => return Ok(()),
                 Err(error) if !error.is_transient() => return Err(error.into()),
@@ -72,4 +78,12 @@ async fn emptied(worker: &Worker, queue: &str) -> Result<()> {
         }
         tokio::time::sleep(EMPTINESS_POLL).await;
     }
+}
+
+async fn explain_wait(database: &Queue, queue: &str) -> Result<()> {
+    if let Some(it) = database.stats().await?.iter().find(|it| it.queue == queue && it.pending > 0) {
+        let (pending, delayed, blocked, paused) = (it.pending, it.delayed, it.blocked, it.paused);
+        tracing::info!(pending, delayed, blocked, paused, "the queue is not empty yet");
+    }
+    Ok(())
 }

@@ -1,5 +1,7 @@
 //! Programs as handlers.
 
+use std::os::unix::fs::PermissionsExt;
+
 use std::process::Command;
 
 use rustix::process::Signal;
@@ -42,6 +44,11 @@ fn a_missing_program_is_refused_before_any_message_is_touched() {
     site.write("plain.sh", "true");
     site.run(&["work", "jobs", "--", "no-such-program"]).failed(1, "cannot run no-such-program");
     site.run(&["work", "jobs", "--", "./plain.sh"]).failed(1, "not an executable file");
+    for (script, cause) in [("#!/bin/sh\r\ntrue\r\n", "CRLF"), ("#!/bin/shh\n", "interpreter /bin/shh")] {
+        site.write("plain.sh", script);
+        std::fs::set_permissions(site.path("plain.sh"), PermissionsExt::from_mode(0o755)).unwrap();
+        site.run(&["work", "jobs", "--", "./plain.sh"]).failed(1, cause);
+    }
     assert_eq!(site.message(&id)["attempts"], 0);
 }
 

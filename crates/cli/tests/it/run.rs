@@ -191,3 +191,31 @@ fn a_role_named_like_the_queue_schema_does_not_expose_its_tables() {
     site.node(&["stack.json", "--db", db]).stop().ok();
     assert_eq!(site.json(&["records", "messages", "--db", db]), json!([]));
 }
+
+#[test]
+fn a_start_that_is_refused_leaves_the_stored_jobs_alone() {
+    let site = Site::sqlite();
+    let stack = |name: &str| json!({"jobs": {name: job(json!({"body": body("return 1")}))}}).to_string();
+    site.write("stack.json", stack("old"));
+    site.node(&["stack.json"]).stop().ok();
+
+    site.write("stack.json", stack("new"));
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = taken.local_addr().unwrap().to_string();
+    site.run(&["run", "stack.json", "--listen", &address]).failed(1, "cannot listen");
+    let jobs = site.json(&["jobs", "list"]);
+    assert!(matches!(&jobs.as_array().unwrap()[..], [it] if it["name"] == "old" && it["active"] == true));
+}
+
+#[test]
+fn an_operator_cannot_lift_the_limit_that_keeps_runs_apart() {
+    let site = Site::sqlite();
+    let stack = json!({
+        "jobs": {"tick": job(json!({"body": body("return 1")}))},
+        "lifecycle": {"retention_overrides": {"sys_job_queue": {"maxAge": "999y"}}},
+    });
+    site.write("stack.json", stack.to_string());
+    site.node(&["stack.json"]).stop().ok();
+    site.run(&["queue", "limit", "job:stack/tick", "--group-concurrency", "2"]).failed(1, "`overlap`");
+    assert_eq!(site.json(&["queue", "limit", "job:stack/tick", "--clear"])["limits"]["groupConcurrency"], 1);
+}

@@ -53,3 +53,28 @@ fn the_log_can_be_json() {
     let lines: Vec<Value> = finished.stderr.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert!(lines.iter().any(|line| line["message"] == "hello" && line["stream"] == "stdout"), "{lines:#?}");
 }
+
+#[test]
+fn a_url_in_place_of_a_file_keeps_its_password() {
+    let url = "postgres://ada:hunter2@db.invalid/app";
+    for command in [&["run"][..], &["validate"], &["next"], &["migrate", "meta"], &["package", "install"]] {
+        let finished = Site::sqlite().run(&[command, &[url]].concat()).failed(2, "--db");
+        assert!(!format!("{finished:?}").contains("hunter2"), "{finished:#?}");
+    }
+}
+
+#[test]
+fn a_misspelt_parameter_or_log_level_is_refused() {
+    let site = Site::sqlite();
+    site.run(&["stats", "--db", "postgres://db.invalid/app?shema=jobs"]).failed(1, "`shema`");
+    let with_level = |level| Process::start(site.command(&["publish", "q", "1"]).env("TIDEMILL_LOG", level));
+    with_level("warning").wait().failed(1, "not a level");
+    with_level("").wait().ok();
+}
+
+#[test]
+fn a_pause_in_the_wrong_folder_says_that_its_database_is_new() {
+    let site = Site::sqlite();
+    assert!(site.run(&["queue", "pause", "mail"]).stderr.contains("a new and empty one"));
+    assert_eq!(site.run(&["queue", "resume", "mail"]).stderr, "");
+}

@@ -1,5 +1,7 @@
 //! `tidemill work`, with several processes on one queue.
 
+use std::process::Stdio;
+
 use rustix::process::Signal;
 
 use crate::support::{Process, Site, on_both_databases, wait_until};
@@ -79,4 +81,16 @@ fn a_limit_holds_across_workers(site: &Site) {
         worker.wait().ok();
     }
     assert_eq!((site.read("overlaps").as_str(), site.count("numbers", "completed")), ("", 30));
+}
+
+#[test]
+fn a_log_that_nobody_reads_holds_up_no_work() {
+    let site = Site::sqlite();
+    site.publish(&["mail", "{}", "--attempts", "1"]);
+    // More than a pipe holds, and then a failure for the worker to log.
+    let mut command = site.command(&["work", "mail", "--until-empty", "--", "sh", "-c", "seq 5000; false"]);
+    let worker = command.stderr(Stdio::piped()).spawn().unwrap();
+    wait_until("the outcome is stored", || site.count("mail", "dlq") == 1);
+    let log = String::from_utf8(worker.wait_with_output().unwrap().stderr).unwrap();
+    assert!(log.contains(" 5000 ") && log.contains("stopped"), "{log}");
 }

@@ -15,20 +15,21 @@ mod schema;
 mod settle;
 mod store;
 mod transaction;
+mod urls;
 mod vacuum;
 
 use std::ops::Deref;
 use std::sync::Arc;
 
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions, PgSslMode};
-use sqlx::{ConnectOptions, PgConnection, PgPool};
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::{PgConnection, PgPool};
 use tidemill_queue_core::{Error, InTx, Queue, QueueOptions, Result};
-use url::Url;
 
 use self::connections::Server;
 use self::schema::Schema;
 use self::store::Store;
 use self::transaction::CallersTransaction;
+use self::urls::{connect_options, parse_url};
 
 /// A queue on PostgreSQL 14 or later. It derefs to [`Queue`], and clones are cheap.
 #[derive(Clone)]
@@ -111,32 +112,6 @@ impl PgQueue {
     pub fn in_tx<'a>(&'a self, connection: &'a mut PgConnection) -> InTx<'a> {
         InTx::new(&self.queue, CallersTransaction { store: &self.store, connection })
     }
-}
-
-fn parse_url(text: &str) -> Result<Url> {
-    let url = Url::parse(text).map_err(|error| Error::invalid("database URL", error))?;
-    if matches!(url.scheme(), "postgres" | "postgresql") {
-        Ok(url)
-    } else {
-        Err(Error::invalid("database URL", "it does not start with postgres://"))
-    }
-}
-
-fn connect_options(url: &Url) -> Result<PgConnectOptions> {
-    let mut options =
-        PgConnectOptions::from_url(url).map_err(|error| Error::invalid("database URL", error))?;
-    if let Some((_, root)) = url.query_pairs().find(|(key, _)| key == "sslrootcert") {
-        // As in libpq. The driver alone would ignore the root and accept any certificate.
-        if matches!(options.get_ssl_mode(), PgSslMode::Require) {
-            options = options.ssl_mode(PgSslMode::VerifyCa);
-        }
-        if matches!(options.get_ssl_mode(), PgSslMode::VerifyCa | PgSslMode::VerifyFull) {
-            std::fs::File::open(&*root)
-                .map_err(|error| Error::invalid("sslrootcert", format!("{root}: {error}")))?;
-        }
-    }
-    // Poolers refuse this start-up parameter, and PostgreSQL has not needed it since version 12.
-    Ok(options.extra_float_digits(None))
 }
 
 impl Deref for PgQueue {

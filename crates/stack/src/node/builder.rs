@@ -9,7 +9,7 @@ use tidemill_queue_db::{Database, Queue};
 use tidemill_records::Providers;
 use tidemill_records::backend::Backend;
 use tidemill_scheduler::{Failure, HookContext, JobSet, RunResult, Scheduler};
-use tidemill_spec::Posture;
+use tidemill_spec::{Job, Posture};
 
 use super::binding::{self, Binding, Function, admitted_jobs};
 use super::follower::Follower;
@@ -102,16 +102,18 @@ impl NodeBuilder {
             Storage::Beside(database) => Tables::beside(database).await?,
             Storage::Own(tables) => tables.clone(),
         };
-        if let Some(deployment) = &self.deployment {
-            self.install(deployment, &tables).await?;
-        }
+        let own_jobs = match &self.deployment {
+            Some(deployment) => self.install(deployment, &tables).await?,
+            None => Vec::new(),
+        };
         let Self { queue, scheduler, deployment, providers, .. } = self;
-        let mut follower = Follower::new(queue, scheduler.clone(), tables, providers, deployment);
+        let mut follower = Follower::new(queue, scheduler.clone(), tables, providers, deployment, own_jobs);
         follower.catch_up().await?;
         Ok(Node::new(scheduler, follower))
     }
 
-    async fn install(&self, deployment: &Deployment, tables: &Tables) -> Result<()> {
+    /// Returns the jobs that it stored.
+    async fn install(&self, deployment: &Deployment, tables: &Tables) -> Result<Vec<Job>> {
         let Deployment { id, stack, .. } = deployment;
         check_name("stack identity", id)?;
         let declared = Declared::by(stack, Posture::Single)?;
@@ -123,9 +125,9 @@ impl NodeBuilder {
         };
 
         let mut set = JobSet::new(id);
-        for job in admitted_jobs(id, stack, &binding.store).await? {
-            let handler = binding.handler(&job)?;
-            set = set.job(job, handler);
+        let jobs = admitted_jobs(id, stack, &binding.store).await?;
+        for job in &jobs {
+            set = set.job(job.clone(), binding.handler(job)?);
         }
         if let Some(name) = stack.on_failure() {
             let hook = self.find_hook(deployment, name).ok_or_else(|| Error::missing_hook(name))?;
@@ -134,7 +136,8 @@ impl NodeBuilder {
 
         deployment.store_settings(&self.queue).await?;
         declared.announce(&self.queue, id).await?;
-        Ok(self.scheduler.install(set).await?)
+        self.scheduler.install(set).await?;
+        Ok(jobs)
     }
 
     fn find_function(&self, deployment: &Deployment, name: &str) -> Option<Function> {

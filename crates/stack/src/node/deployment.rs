@@ -83,7 +83,9 @@ impl Deployment {
 
     /// Stores the `queues` limits and the `lifecycle` overrides, which then hold on every node.
     pub(super) async fn store_settings(&self, queue: &Queue) -> Result<()> {
-        let rate = |rate: &tidemill_spec::Rate| Rate { limit: rate.limit(), per: rate.per() };
+        // Nobody will see the difference between an age of `999y` and the longest that a queue accepts.
+        let bounded = |time: std::time::Duration| time.min(tidemill_queue_db::LONGEST_DURATION);
+        let rate = |rate: &tidemill_spec::Rate| Rate { limit: rate.limit(), per: bounded(rate.per()) };
         for (name, settings) in self.stack.queues() {
             let limits = Limits {
                 concurrency: settings.concurrency(),
@@ -94,8 +96,8 @@ impl Deployment {
             queue.set_limits(name, limits).await?;
         }
         let overrides = self.stack.queue_retention().map(|retention| RetentionOverrides {
-            max_age: retention.max_age(),
-            organizations: retention.organizations().map(|(id, age)| (id.to_owned(), age)).collect(),
+            max_age: retention.max_age().map(bounded),
+            organizations: retention.organizations().map(|(id, age)| (id.to_owned(), bounded(age))).collect(),
         });
         Ok(queue.set_retention_overrides(&self.id, &overrides.unwrap_or_default()).await?)
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tidemill_queue_db::{Json, Queue};
 use tidemill_records::Providers;
 use tidemill_scheduler::{JobSet, Scheduler};
-use tidemill_spec::Posture;
+use tidemill_spec::{Job, Posture};
 
 use super::Deployment;
 use super::binding::{Binding, admitted_jobs};
@@ -25,6 +25,8 @@ pub(super) struct Follower {
     tables: Tables,
     providers: Providers,
     own: Option<Deployment>,
+    /// The jobs that `own` stored.
+    own_jobs: Vec<Job>,
     /// The label of each package as it was when this node last bound it.
     seen: BTreeMap<String, Json>,
 }
@@ -36,8 +38,9 @@ impl Follower {
         tables: Tables,
         providers: Providers,
         own: Option<Deployment>,
+        own_jobs: Vec<Job>,
     ) -> Self {
-        Self { queue, scheduler, tables, providers, own, seen: BTreeMap::new() }
+        Self { queue, scheduler, tables, providers, own, own_jobs, seen: BTreeMap::new() }
     }
 
     pub(super) async fn follow(&mut self) {
@@ -56,7 +59,9 @@ impl Follower {
         let installed = stored::labels(&self.queue).await?;
         let gone: Vec<_> = self.seen.keys().filter(|id| !installed.contains_key(*id)).cloned().collect();
         for id in gone {
-            if !self.is_own(&id) {
+            if self.is_own(&id) {
+                self.restore_own(&id).await?;
+            } else {
                 self.scheduler.detach(&id);
                 self.scheduler.jobs().define(&id, &[], false).await?;
                 tracing::info!(package = id, "the package was uninstalled");
@@ -90,13 +95,19 @@ impl Follower {
         self.own.as_ref().is_some_and(|own| own.id == id)
     }
 
+    /// Installing or removing a package with the stack's identity has replaced or cancelled the stack's jobs.
+    async fn restore_own(&self, id: &str) -> Result<()> {
+        let has_hook = self.own.as_ref().is_some_and(|own| own.stack.on_failure().is_some());
+        Ok(self.scheduler.jobs().define(id, &self.own_jobs, has_hook).await?)
+    }
+
     async fn bind(&self, id: &str) -> Result<()> {
         if self.is_own(id) {
             tracing::warn!(
                 package = id,
                 "this node's stack has the package's identity, and runs in its place"
             );
-            return Ok(());
+            return self.restore_own(id).await;
         }
         let Some(stored::Content { stack, is_whole }) = stored::content(&self.queue, id).await? else {
             return Ok(());

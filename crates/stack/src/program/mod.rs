@@ -6,7 +6,8 @@ mod messages;
 mod output;
 
 use std::ffi::OsString;
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
@@ -102,20 +103,40 @@ impl Program {
 
     /// Checks that there is such a program, before a mistyped name uses up the attempts of a whole queue.
     pub fn check(&self) -> Result<(), ProgramError> {
-        let is_executable = |path: &Path| {
-            let file = self.folder.join(path).metadata();
-            file.is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+        let path = self.env.iter().rfind(|(name, _)| name == "PATH").map(|(_, path)| path.clone());
+        let path = path.or_else(|| std::env::var_os("PATH"));
+        let checked = match path.filter(|_| self.is_bare_name()) {
+            _ if !self.folder.is_dir() => Err(format!("its folder {} does not exist", self.folder.display())),
+            Some(path) => std::env::split_paths(&path)
+                .map(|folder| self.folder.join(folder).join(&self.name))
+                .find(|file| check_executable(file).is_ok())
+                .map_or(Err("no such program is on PATH".to_owned()), |file| self.check_interpreter(&file)),
+            None if self.is_bare_name() => Ok(()),
+            None => {
+                let file = self.folder.join(&self.name);
+                check_executable(&file).and_then(|()| self.check_interpreter(&file))
+            }
         };
-        let missing = |reason| Err(self.cannot_start(io::Error::new(io::ErrorKind::NotFound, reason)));
-        if !self.is_bare_name() {
-            return if is_executable(&self.name) { Ok(()) } else { missing("it is not an executable file") };
-        }
-        let own_path = self.env.iter().rfind(|(name, _)| name == "PATH").map(|(_, path)| path.clone());
-        let Some(path) = own_path.or_else(|| std::env::var_os("PATH")) else { return Ok(()) };
-        if std::env::split_paths(&path).any(|folder| is_executable(&folder.join(&self.name))) {
-            Ok(())
-        } else {
-            missing("no such program is on PATH")
+        checked.map_err(|reason| self.cannot_start(io::Error::new(io::ErrorKind::NotFound, reason)))
+    }
+
+    /// The system would say of these faults only that the script itself does not exist.
+    fn check_interpreter(&self, file: &Path) -> Result<(), String> {
+        let mut start = Vec::new();
+        // A binary may be executable without being readable.
+        _ = File::open(file).and_then(|file| file.take(256).read_to_end(&mut start));
+        let start = String::from_utf8_lossy(&start);
+        let Some(line) = start.strip_prefix("#!").and_then(|rest| rest.split('\n').next()) else {
+            return Ok(());
+        };
+        match line.split_whitespace().next() {
+            _ if line.ends_with('\r') => {
+                Err("its first line ends in CRLF; save it with LF line endings".to_owned())
+            }
+            Some(interpreter) if !self.folder.join(interpreter).exists() => {
+                Err(format!("its interpreter {interpreter} does not exist"))
+            }
+            _ => Ok(()),
         }
     }
 
@@ -198,4 +219,10 @@ impl Program {
     fn cannot_start(&self, cause: io::Error) -> ProgramError {
         ProgramError::Start { program: self.name.clone(), cause }
     }
+}
+
+fn check_executable(file: &Path) -> Result<(), String> {
+    let metadata = file.metadata().map_err(|error| error.to_string())?;
+    let is_executable = metadata.is_file() && metadata.permissions().mode() & 0o111 != 0;
+    is_executable.then_some(()).ok_or("it is not an executable file".to_owned())
 }

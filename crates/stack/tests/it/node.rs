@@ -87,3 +87,23 @@ async fn what_another_version_stored_in_a_package_costs_only_its_own_job() {
     assert_eq!(run(&node, "plain").await.status, JobExecutionStatus::Success);
     assert!(node.jobs().get("newer").await.unwrap().active, "a node that can read it may still run it");
 }
+
+#[tokio::test]
+async fn a_package_with_the_stacks_identity_does_not_stop_its_jobs() {
+    let database = Database::Memory(MemoryQueue::new());
+    let builder = Node::builder(&database).stack(deployment()).function("work", |_| async { Ok(()) });
+    let node = builder.failure_function("alert", |_, _| async { Ok(()) }).bind().await.unwrap();
+    node.start().await.unwrap();
+    let is_back = async || {
+        while !node.jobs().get("nightly").await.unwrap().active {
+            tokio::task::yield_now().await;
+        }
+    };
+
+    let packages = Packages::of(&database).await.unwrap();
+    let package = Package::from_source(&Source::new("package.yaml", "manifest: { id: shop }")).unwrap();
+    packages.install(&package).await.unwrap();
+    timeout(PATIENCE, is_back()).await.unwrap();
+    packages.uninstall("shop").await.unwrap();
+    timeout(PATIENCE, is_back()).await.unwrap();
+}

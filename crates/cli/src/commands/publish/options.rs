@@ -11,7 +11,7 @@ pub(super) struct Flags {
     #[arg(long, value_name = "MS")]
     delay_ms: Option<u64>,
     /// Make it due at this instant, such as 2030-01-31T08:00:00Z; this wins over a delay
-    #[arg(long, value_name = "INSTANT")]
+    #[arg(long, value_name = "INSTANT", value_parser = crate::arguments::instant)]
     scheduled_for: Option<DateTime<Utc>>,
     /// Lower goes first [default: 100]
     #[arg(long, value_name = "N")]
