@@ -25,6 +25,11 @@ macro_rules! find_sql {
                 and ($7::text is null or strpos(last_error, $7) > 0 or strpos(idempotency_key, $7) > 0 or strpos(
                     coalesce(payload, (select payload from tidemill.large_payloads where message_id = id)), $7) > 0)
                 and ($8::bigint is null or id < $8) and ($9::bigint is null or id > $9)
+                -- No index tells running messages, but they tend to be the oldest, and their number is known.
+                and ($2 <> '{running}' or id = any(array(
+                    select id from tidemill.messages where lease_until is not null
+                    order by id limit (select greatest(sum(running), 0) from tidemill.counts)
+                )))
              order by id ",
             $direction,
             " limit $10 offset $11"

@@ -35,10 +35,10 @@ impl Store {
         window: Duration,
         lock_timeout: Option<&str>,
     ) -> Statement {
-        if let [message] = messages
-            && is_one_row(message)
+        if let Some(first) = messages.first()
+            && messages.iter().all(|message| is_one_row(message) && are_alike(first, message))
         {
-            return self.insert_statement(message);
+            return self.insert_statement(first, messages);
         }
         let sql = "select * from tidemill.store(\
             $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19)";
@@ -50,18 +50,22 @@ impl Store {
             .bind(lock_timeout)
     }
 
-    /// The commonest publish, in two thirds of the time that `store` would take. It answers as `store` does.
-    fn insert_statement(&self, message: &NewMessage) -> Statement {
+    /// The commonest publish: `all` are like `message`. It answers as `store` does, in less time.
+    fn insert_statement(&self, message: &NewMessage, all: &[NewMessage]) -> Statement {
         self.statement(
-            "with counted as (insert into tidemill.counts (queue, live) values ($7, 1))
-            insert into tidemill.messages (
-                id, created_at, due_at, expires_at, timeout_ms, priority, max_attempts, queue, group_key,
-                payload_bytes, payload, organization, metadata, backoff, traceparent
+            "with stored as (
+                insert into tidemill.messages (
+                    id, created_at, due_at, expires_at, timeout_ms, priority, max_attempts, queue, group_key,
+                    payload_bytes, payload, organization, metadata, backoff, traceparent
+                )
+                select nextval('tidemill.message_ids'), now, coalesce($1, now + $2), now + $3, $4, $5, $6, $7, '',
+                    octet_length(payload), payload, $9, $10, $11, $12
+                from (select unnest($8) as payload, now from (select tidemill.clock() as now offset 0) clock) given
+                returning id
+            ), counted as (
+                insert into tidemill.counts (queue, live) values ($7, cardinality($8))
             )
-            select nextval('tidemill.message_ids'), now, coalesce($1, now + $2), now + $3, $4, $5, $6, $7, '',
-                octet_length($8), $8, $9, $10, $11, $12
-            from (select tidemill.clock() as now offset 0) clock
-            returning array[id], null::integer[], tidemill.wake_workers()",
+            select array(table stored), null::integer[], tidemill.wake_workers()",
         )
         .bind(due_at(message))
         .bind(interval(delay(message).unwrap_or_default()))
@@ -70,7 +74,7 @@ impl Store {
         .bind(message.priority)
         .bind(message.max_attempts.cast_signed())
         .bind(&*message.queue)
-        .bind(message.data.as_str())
+        .bind(all.iter().map(|it| it.data.as_str()).collect::<Vec<_>>())
         .bind(&message.organization)
         .bind(message.metadata.as_ref().map(Json::as_str))
         .bind(backoff(message))
@@ -85,6 +89,13 @@ fn takes_locks(message: &NewMessage) -> bool {
 /// Whether storing it takes only a row of `messages`, and its count.
 fn is_one_row(message: &NewMessage) -> bool {
     !takes_locks(message) && message.group.is_none() && message.data.as_str().len() <= LARGEST_INLINE_PAYLOAD
+}
+
+/// Whether two such messages differ in nothing but their payloads.
+fn are_alike(a: &NewMessage, b: &NewMessage) -> bool {
+    (a.due, a.priority, a.max_attempts, a.expires_after) == (b.due, b.priority, b.max_attempts, b.expires_after)
+        && (&a.queue, a.timeout, a.backoff) == (&b.queue, b.timeout, b.backoff)
+        && (&a.organization, &a.metadata, &a.traceparent) == (&b.organization, &b.metadata, &b.traceparent)
 }
 
 fn delay(message: &NewMessage) -> Option<Duration> {

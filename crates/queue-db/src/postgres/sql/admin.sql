@@ -219,6 +219,10 @@ begin
     into next, v_ids
     from (select id, created_at, organization from tidemill.history where id > p_after order by id limit p_limit) step;
 
+    deleted := 0;
+    if v_ids is null then
+        return;
+    end if;
     -- Locked first, so that the next statement sees the links of every publish that has relied on them.
     v_ids := array(select id from tidemill.history where id = any(v_ids) for update skip locked);
     v_ids := array(
