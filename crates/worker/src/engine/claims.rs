@@ -127,7 +127,8 @@ impl Engine {
             }
             _ => {
                 self.lanes.claim_fell_short(deliveries.len(), retry_in, now);
-                self.claims.paused_until = (deliveries.len() > 1).then(|| now + PAUSE);
+                let ran_dry = retry_in != Some(Duration::ZERO);
+                self.claims.paused_until = (ran_dry && deliveries.len() > 1).then(|| now + PAUSE);
             }
         }
         self.dispatch(deliveries, sent, now);

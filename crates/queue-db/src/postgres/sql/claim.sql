@@ -159,7 +159,9 @@ begin
             count(sharer.is_open) over (rows between current row and unbounded following) as sharers
         from unnest(v_waiting) name,
         lateral (select array(
-            select ctid from tidemill.turns where group_key <> '' and group_key = name and queue = q.name
+            -- With `=` the queue would tempt the planner to read all of its turns.
+            select ctid from tidemill.turns where tidemill.source(queue, group_key) = tidemill.source(q.name, name)
+                and queue is not distinct from q.name and group_key = name
         ) as turns offset 0) seen,
         lateral tidemill.rate_room(q.name, name, q.group_rate_limit, q.group_rate_window, p_now) rate,
         lateral (
@@ -168,7 +170,7 @@ begin
         ) slots
         left join lateral (
             select ctid as head, due_at as head_due, payload_bytes as head_size from tidemill.messages
-            where q.group_concurrency = 1 and slots.room > 0 and queue = q.name and group_key = name
+            where q.group_concurrency = 1 and slots.room > 0 and tidemill.is_from(queue, group_key, q.name, name)
                 and place_in_group is not null and waiting_on = 0 and not has_slot
             order by place_in_group limit 1
         ) head on true

@@ -62,13 +62,13 @@ exception when feature_not_supported then
     alter table tidemill.large_payloads alter payload set storage external;
 end $$;
 
--- Stands for a queue and group in the busiest index, where comparing texts would be a tenth of a publish.
+-- Stands for a queue and group in the busiest indexes, where comparing texts would be a tenth of a publish.
 -- Queries compare the names as well, so a collision costs only time.
 create function tidemill.source(queue text, group_key text) returns bigint language sql immutable as $$
     select hashtextextended(queue collate "C", hashtextextended(group_key collate "C", 0))
 $$;
 
--- Whether a message is in that index, under these names.
+-- Whether a message is in such an index, under these names.
 create function tidemill.is_from(queue text, group_key text, p_queue text, p_group text)
 returns boolean language sql immutable as $$
     select tidemill.source(queue, group_key) = tidemill.source(p_queue, p_group)
@@ -78,7 +78,7 @@ $$;
 -- All of these are partial, so that a look-up by id can never be planned through one of them.
 create index messages_due on tidemill.messages (tidemill.source(queue, group_key), priority, due_at, id)
     where waiting_on = 0 and not has_slot;
-create index messages_in_line on tidemill.messages (queue, group_key, place_in_group)
+create index messages_in_line on tidemill.messages (tidemill.source(queue, group_key), place_in_group)
     where place_in_group is not null and waiting_on = 0 and not has_slot;
 create index messages_with_slot on tidemill.messages (queue, group_key)
     with (deduplicate_items = off) where has_slot;
@@ -149,7 +149,7 @@ create table tidemill.turns (
     group_key text collate "C" not null
 );
 create index turns_due on tidemill.turns (queue, at, position);
-create index turns_by_group on tidemill.turns (group_key, queue, at, position) where group_key <> '';
+create index turns_by_group on tidemill.turns (tidemill.source(queue, group_key)) with (deduplicate_items = off);
 
 -- Recent claims under a rate. An empty group is the queue as a whole.
 create table tidemill.starts (
