@@ -93,7 +93,8 @@ fn is_one_row(message: &NewMessage) -> bool {
 
 /// Whether two such messages differ in nothing but their payloads.
 fn are_alike(a: &NewMessage, b: &NewMessage) -> bool {
-    (a.due, a.priority, a.max_attempts, a.expires_after) == (b.due, b.priority, b.max_attempts, b.expires_after)
+    (a.due, a.priority, a.max_attempts, a.expires_after)
+        == (b.due, b.priority, b.max_attempts, b.expires_after)
         && (&a.queue, a.timeout, a.backoff) == (&b.queue, b.timeout, b.backoff)
         && (&a.organization, &a.metadata, &a.traceparent) == (&b.organization, &b.metadata, &b.traceparent)
 }

@@ -103,7 +103,12 @@ impl Lanes {
     ///
     /// A claim has one limit, so queues share it only if each could take that many.
     pub(super) fn plan(&mut self, view: &View) -> Option<(Vec<Arc<str>>, usize)> {
-        let (concurrency, horizon) = (self.settings.concurrency, self.horizon);
+        let (mut concurrency, horizon) = (self.settings.concurrency, self.horizon);
+        let mut with_work = self.lanes.iter().filter(|lane| lane.may_have_work);
+        // Beside another queue, one that always had a message ready would never give a slot up.
+        if let (Some(only), None) = (with_work.next(), with_work.next()) {
+            concurrency += only.route.pace.spare(concurrency, horizon);
+        }
         if view.load.slow_calls >= concurrency {
             return None;
         }

@@ -36,6 +36,16 @@ impl Pace {
         (self.samples.load(Relaxed) > 0 && average < HORIZON / 2).then_some(average)
     }
 
+    /// For a handler that is nearly quick: how many of its slots come free while a slow claim is on its way.
+    pub(super) fn spare(&self, concurrency: usize, horizon: Duration) -> usize {
+        let average = Duration::from_nanos(self.nanos.load(Relaxed).into());
+        if (HORIZON / 2..HORIZON * 2).contains(&average) {
+            (horizon / 2 * concurrency as u32).div_duration_f64(average) as usize
+        } else {
+            0
+        }
+    }
+
     /// How many more calls of this handler would start within `horizon`.
     pub(super) fn room(&self, view: &View, concurrency: usize, horizon: Duration) -> usize {
         // Quick calls give their slots up soon. Counting them would let a busy quick queue starve a slow one.
@@ -49,5 +59,20 @@ impl Pace {
         }
         let affordable = (budget - quick_time).div_duration_f64(each) as usize;
         affordable.min((self.samples.load(Relaxed) as usize).saturating_mul(RAMP)).max(view.free)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_nearly_quick_handler_with_several_slots_gets_spare_messages() {
+        let spare = |millis, concurrency| {
+            let pace = Pace::default();
+            pace.observe(Duration::from_millis(millis));
+            pace.spare(concurrency, HORIZON)
+        };
+        assert_eq!([spare(5, 100), spare(50, 100), spare(50, 1), spare(5000, 100)], [0, 40, 0, 0]);
     }
 }
