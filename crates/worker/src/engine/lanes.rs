@@ -23,6 +23,7 @@ pub(super) struct Lanes {
     lanes: Vec<Lane>,
     /// Whether the last look at every queue found work.
     busy: bool,
+    last_claim_filled: bool,
     /// Shrinks when what was claimed ahead did not start in time, as when handlers wait for a core.
     horizon: Duration,
     poll_wait: Duration,
@@ -38,6 +39,7 @@ impl Lanes {
             routes: RouteMap::default(),
             lanes: Vec::new(),
             busy: false,
+            last_claim_filled: false,
             horizon: HORIZON,
             next_poll: None,
             next_due: None,
@@ -121,11 +123,13 @@ impl Lanes {
         let (size, lead_room) = (lead.route.options.batch_size, room(lead));
         // An idle worker asks for little from everywhere, which is one round trip.
         let least = if self.busy { lead_room.div_ceil(2) } else { 1 };
+        // Otherwise an empty queue, whose handler has never been measured, would keep a full one's claims small.
+        let most = if self.last_claim_filled { lead_room * 2 } else { usize::MAX };
 
         let (mut queues, mut limit) = (Vec::new(), lead_room);
         for lane in &mut self.lanes {
             let room = room(lane);
-            lane.in_claim = room >= least && lane.route.options.batch_size == size;
+            lane.in_claim = (least..=most).contains(&room) && lane.route.options.batch_size == size;
             if lane.in_claim {
                 lane.may_have_work = false;
                 limit = limit.min(room);
@@ -139,7 +143,7 @@ impl Lanes {
     pub(super) fn claim_filled(&mut self, last: &str, now: Instant) {
         self.lanes.iter_mut().for_each(|lane| lane.may_have_work |= lane.in_claim);
         let reached = self.lanes.iter().position(|lane| *lane.route.name == *last).map_or(0, |at| at + 1);
-        self.busy = true;
+        (self.busy, self.last_claim_filled) = (true, true);
         self.horizon = (self.horizon + self.horizon / 16).min(HORIZON);
         self.end_turn(reached, now);
     }
@@ -152,6 +156,7 @@ impl Lanes {
         if found > 0 {
             self.poll_wait = FIRST_POLL;
         }
+        self.last_claim_filled = false;
         self.busy = found > 1 || (self.busy && !self.are_empty());
         if retry_in == Some(Duration::ZERO) {
             self.look_everywhere();

@@ -72,6 +72,18 @@ async fn quick_handlers_are_claimed_for_and_settled_in_batches() {
 }
 
 #[tokio::test]
+async fn an_empty_queue_does_not_keep_the_claims_of_a_full_one_small() {
+    for full in ["a", "b"] {
+        let (queue, faults) = faulty();
+        publish(&queue, full, 5000).await;
+        let handler = |name| Handler::untyped(name, async |_: Json, _: Context| Ok(()));
+        let worker = Worker::new(&queue, ()).handler(handler("a")).handler(handler("b")).concurrency(4);
+        assert_eq!(soon(worker.run_until_idle()).await.unwrap().completed, 5000);
+        assert!(faults.claim.calls() < 1000);
+    }
+}
+
+#[tokio::test]
 async fn slow_handlers_get_nothing_ahead_and_a_free_slot_refills() {
     let (queue, faults) = faulty();
     let worker = Worker::new(&queue, Probe::new()).concurrency(3).heartbeat_interval(ms(30));
